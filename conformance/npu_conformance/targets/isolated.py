@@ -1,0 +1,38 @@
+"""Surveys a machine from a child process, so that the caller loads no torch and survives a broken driver."""
+
+from __future__ import annotations
+
+import dataclasses
+import importlib
+import json
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+from npu_conformance.targets.base import Survey
+
+_SECONDS = 300
+
+
+def survey_in_child(look: Callable[[bool], Survey], thorough: bool) -> Survey:
+    """Call the module-level function `look(thorough)` in a new process."""
+    with tempfile.TemporaryDirectory(prefix="pytest-npu-") as folder:
+        # A file, because torch_npu prints its warnings on stdout.
+        answer = Path(folder, "survey.json")
+        command = [sys.executable, "-m", __name__, look.__module__, look.__name__, str(int(thorough)), str(answer)]
+        try:
+            child = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=_SECONDS)
+        except subprocess.TimeoutExpired:
+            return Survey(problems=[f"Asking the driver for its cards got no answer in {_SECONDS} seconds."])
+        if answer.exists():
+            return Survey(**json.loads(answer.read_text()))
+    last_lines = "\n".join(child.stderr.splitlines()[-15:])
+    return Survey(problems=[f"The process that looks for cards ended with status {child.returncode}:\n{last_lines}"])
+
+
+if __name__ == "__main__":
+    _module, _function, _thorough, _answer = sys.argv[1:]
+    _survey = getattr(importlib.import_module(_module), _function)(_thorough == "1")
+    Path(_answer).write_text(json.dumps(dataclasses.asdict(_survey)))

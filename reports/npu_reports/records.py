@@ -1,0 +1,80 @@
+"""What a run records: its environment, and one result for each selected test."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from npu_reports.outcomes import Outcome
+
+PREFLIGHT_SUITE = "preflight"
+
+
+@dataclass
+class CaseFigures:
+    """One compared case. Errors are absolute, against the reference, at the element that came nearest to its bound."""
+
+    name: str
+    eager_error: float | None = None
+    compiled_error: float | None = None
+    difference: float | None = None  # between eager and compiled
+    bound: float | None = None  # 0 where the result must be exact
+    kernels: int | None = None  # generated kernels that ran in the case's pack; None if it was not compiled
+
+
+@dataclass
+class Result:
+    id: str  # canonical: the same in a checkout and in an installed copy
+    outcome: Outcome
+    duration: float = 0.0
+    message: str = ""  # one line: the cause of a failure, the reason for a skip
+    details: str = ""  # traceback, worst element, stack of a crash
+    output: str = ""  # the end of what a failing test printed
+    observed: Outcome | None = None  # what happened, where the outcome is `expected` or `flaky`
+    reason: str = ""  # from the expectation that matched
+    suite: str | None = None
+    operator: str | None = None
+    dtype: str | None = None
+    backend: str | None = None  # None for a test that compiles nothing
+    host: str | None = None
+    cards: list[int] = field(default_factory=list)
+    cases: list[CaseFigures] = field(default_factory=list)
+    kernels: int | None = None  # generated kernels that ran; None if nothing was compiled
+    fallbacks: list[str] = field(default_factory=list)  # operators that the device ran on the CPU
+    notes: list[str] = field(default_factory=list)
+    properties: dict[str, str] = field(default_factory=dict)  # from pytest's record_property
+    unverified: bool = False  # the test's body has never been executed by this project
+    rerun: str = ""  # a shell command
+    attachments: list[str] = field(default_factory=list)  # paths relative to the report folder
+
+
+@dataclass
+class RunInfo:
+    # Always target, chip, torch, torch_npu, cann, backend, level, seed and precision; "none" where one does not apply.
+    environment: dict[str, str]
+    # What took the place of Ascend hardware or of a backend, in words. Empty on real hardware.
+    stand_in: str = ""
+    # Whatever else decides the results. A run resumes only under the same environment and configuration.
+    configuration: dict[str, str] = field(default_factory=dict)
+    shard: tuple[int, int] | None = None
+    started: str = ""  # ISO 8601, UTC
+    host: str = ""
+
+    @property
+    def simulated(self) -> bool:
+        return bool(self.stand_in)
+
+
+@dataclass
+class Run:
+    info: RunInfo
+    selected: list[str] = field(default_factory=list)
+    results: dict[str, Result] = field(default_factory=dict)
+    attempts: dict[str, Result] = field(default_factory=dict)  # first failures whose rerun has not ended
+    problems: list[str] = field(default_factory=list)  # these fail the run and belong to no test: a retired card
+    notices: list[str] = field(default_factory=list)  # worth reading, but no failure: an entry that matched nothing
+    finished: bool = False  # the run reached its end, rather than being interrupted or killed
+
+    @property
+    def failed(self) -> bool:
+        unreached = any(test not in self.results for test in self.selected)
+        return bool(self.problems) or unreached or any(result.outcome.fails_run for result in self.results.values())

@@ -1,0 +1,5 @@
+"""The simulator's exception."""
+
+
+class SimulatorError(RuntimeError):
+    """The simulator cannot do what was asked. The message names the cause and is fit to show to a user."""

@@ -24,11 +24,11 @@ class KernelCompiler:
         built = self.async_compile.cpp_pybinding(argtypes, source)
         written = [i for i, argtype in enumerate(argtypes) if argtype.endswith("*") and not argtype.startswith("const")]
 
-        def launcher() -> Kernel:
-            function = built.result() if isinstance(built, CodeCacheFuture) else built
+        def launcher(function: Callable[..., None]) -> Kernel:
             return Kernel(self.name, torch.device(self.device), function, written)
 
-        return LambdaFuture(launcher)
+        # With one compile thread the kernel is ready, and nobody would wait for a future.
+        return LambdaFuture(lambda: launcher(built.result())) if isinstance(built, CodeCacheFuture) else launcher(built)
 
 
 @dataclass

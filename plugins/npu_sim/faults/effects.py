@@ -136,7 +136,8 @@ def _aclnn_name(call: Call) -> str:
 
 
 def _error_suffix(call: Call, code: str) -> str:
-    return f"\n[ERROR] {time.strftime('%Y-%m-%d-%H:%M:%S')} (PID:{os.getpid()}, Device:{call.device.index}, RankID:-1) {code}"
+    now = time.strftime("%Y-%m-%d-%H:%M:%S")
+    return f"\n[ERROR] {now} (PID:{os.getpid()}, Device:{call.device.index}, RankID:-1) {code}"
 
 
 def refuse_dtype(call: Call) -> NoReturn:

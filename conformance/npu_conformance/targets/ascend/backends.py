@@ -1,0 +1,73 @@
+"""torch_npu's Inductor code generators: their names, their toolchains, and which one a compile will use."""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+import shutil
+import sys
+from pathlib import Path
+
+from npu_conformance.targets.ascend.wheel import BACKEND_OPTION, BACKEND_VARIABLE, DEFAULT_BACKEND, Wheel
+
+TRITON = "triton"
+INDUCTOR = "inductor"
+
+
+def wheel_name(backend: str) -> str:
+    return DEFAULT_BACKEND if backend == TRITON else backend
+
+
+def our_name(backend: str) -> str:
+    return TRITON if backend == DEFAULT_BACKEND else backend
+
+
+def backend_in_effect(wheel: Wheel) -> str:
+    """The code generator that a plain `torch.compile` uses in this process."""
+    configured = getattr(sys.modules.get("torch._inductor.config"), BACKEND_OPTION, None)
+    name = os.environ.get(BACKEND_VARIABLE) if configured in (None, "", DEFAULT_BACKEND) else configured
+    return our_name(name) if name is not None and name in wheel.backends else TRITON
+
+
+def ignored_choice(wheel: Wheel) -> str | None:
+    """A warning if the environment names a backend that this wheel does not know."""
+    name = os.environ.get(BACKEND_VARIABLE)
+    if not name or name in wheel.backends or name == TRITON:
+        return None
+    return (
+        f"{BACKEND_VARIABLE}={name!r} is not a backend of this torch_npu, which silently runs Triton instead. "
+        f"It knows: {', '.join(wheel.backends)}."
+    )
+
+
+def survey_backends(wheel: Wheel) -> dict[str, str]:
+    """Each code generator under our name, with what its toolchain lacks."""
+    backends = {name: ", ".join(_missing_tools(name)) for name in map(our_name, wheel.backends)}
+    if backends:
+        backends[INDUCTOR] = backends[backend_in_effect(wheel)]
+    return backends
+
+
+def _missing_tools(backend: str) -> list[str]:
+    tools = {}
+    if backend == "ascendc":
+        tools = {"CANN's autofuse Python package": _is_importable("autofuse"), "g++": bool(shutil.which("g++"))}
+    elif backend in (TRITON, "triton_experimental"):
+        tools = {"triton-ascend": _has_triton_ascend()}
+    elif backend in ("mlir", "dvm"):
+        # They write no Triton, but Inductor's scheduler refuses a GPU-like device unless some Triton imports.
+        tools = {"triton-ascend": _is_importable("triton")}
+        if backend == "mlir":
+            tools["torch_mlir"] = _is_importable("torch_mlir")
+    return [tool for tool, present in tools.items() if not present]
+
+
+def _is_importable(package: str) -> bool:
+    return importlib.util.find_spec(package) is not None
+
+
+def _has_triton_ascend() -> bool:
+    """It installs as `triton`, as does the stock package, which cannot compile for Ascend."""
+    spec = importlib.util.find_spec("triton")
+    folders = (spec.submodule_search_locations or []) if spec else []
+    return any(Path(folder, "backends", "ascend").is_dir() for folder in folders)

@@ -1,0 +1,46 @@
+"""The survey of an Ascend machine. It loads torch_npu, so it runs in a process of its own."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from npu_conformance.errors import SetupError
+from npu_conformance.targets.ascend import backends, diagnosis, runtime
+from npu_conformance.targets.ascend.wheel import Wheel
+from npu_conformance.targets.base import Survey
+
+
+def look(thorough: bool) -> Survey:
+    survey = Survey()
+    if version := runtime.torch_version():
+        survey.versions["torch"] = version
+    if wheel := Wheel.installed():
+        survey.versions["torch_npu"] = wheel.version or "not known"
+        survey.backends = backends.survey_backends(wheel)
+        if warning := backends.ignored_choice(wheel):
+            survey.warnings.append(warning)
+    try:
+        _ask_runtime(runtime.load(), survey, thorough)
+    except SetupError as error:
+        survey.problems.append(str(error))
+    return survey
+
+
+def _ask_runtime(npu: Any, survey: Survey, thorough: bool) -> None:
+    survey.stand_in = runtime.stand_in()
+    survey.versions["cann"] = runtime.cann_version(npu)
+    survey.cards, bad_list = runtime.find_cards(npu)
+    if not survey.cards:
+        raise SetupError(bad_list or diagnosis.no_cards())
+    if bad_list:
+        survey.warnings.append(bad_list)
+    if not npu.is_available():  # the driver counted the cards; this asks CANN
+        raise SetupError(diagnosis.no_cards())
+    survey.chip = npu.get_device_name(0)
+    if thorough:
+        for index, card in enumerate(survey.cards):
+            try:
+                survey.memory.append(list(npu.mem_get_info(index)))
+            except RuntimeError as error:
+                survey.memory.append([0, 0])
+                survey.problems.append(f"Card {card} does not start. Check `npu-smi info`, or leave it out. {error}")

@@ -1,0 +1,75 @@
+"""What the installed torch_npu offers, read from its source files.
+
+Importing it would not do: the import fails on a broken machine, and `torch_npu._inductor` loads a backend for good.
+"""
+
+from __future__ import annotations
+
+import ast
+import functools
+import importlib.util
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+BACKEND_VARIABLE = "TORCHINDUCTOR_NPU_BACKEND"
+BACKEND_OPTION = "npu_backend"
+DEFAULT_BACKEND = "default"
+
+
+@dataclass(frozen=True)
+class Wheel:
+    folder: Path
+
+    @classmethod
+    def installed(cls) -> Wheel | None:
+        spec = importlib.util.find_spec("torch_npu")
+        # A bare folder of that name, such as an uninstall leaves behind, has no origin.
+        return cls(Path(spec.origin).parent) if spec and spec.origin else None
+
+    @functools.cached_property
+    def version(self) -> str | None:
+        found = re.search(r"""^__version__\s*=\s*['"](.+?)['"]""", self._source("version.py"), re.MULTILINE)
+        return found.group(1) if found else None
+
+    @functools.cached_property
+    def backends(self) -> tuple[str, ...]:
+        """The Inductor code generators that it can load, under its own names."""
+        source = self._source("_inductor/__init__.py")
+        if not source:
+            return ()
+        module = ast.parse(source)
+        names = _loader_table(module) or _compared_with_variable(module)
+        return tuple(dict.fromkeys([DEFAULT_BACKEND, *names]))
+
+    @functools.cached_property
+    def takes_backend_option(self) -> bool:
+        """Whether `torch.compile` accepts `options={"npu_backend": ...}`."""
+        return re.search(rf"""['"]{BACKEND_OPTION}['"]""", self._source("utils/_dynamo.py")) is not None
+
+    def _source(self, name: str) -> str:
+        path = self.folder / name
+        return path.read_text(encoding="utf-8-sig") if path.is_file() else ""
+
+
+def _loader_table(module: ast.Module) -> list[str]:
+    """The keys of `_BACKEND_LOADERS = {...}`."""
+    for node in module.body:
+        match node:
+            case (
+                ast.Assign(targets=[ast.Name(id="_BACKEND_LOADERS")], value=ast.Dict(keys=keys))
+                | ast.AnnAssign(target=ast.Name(id="_BACKEND_LOADERS"), value=ast.Dict(keys=keys))
+            ):
+                return [str(key.value) for key in keys if isinstance(key, ast.Constant)]
+    return []
+
+
+def _compared_with_variable(module: ast.Module) -> list[str]:
+    """Wheels with no table choose by `if os.getenv("TORCHINDUCTOR_NPU_BACKEND", ...) == "mlir"`."""
+    names = []
+    for node in ast.walk(module):
+        match node:
+            case ast.Compare(ops=[ast.Eq()], comparators=[ast.Constant(value=str(name))]):
+                if BACKEND_VARIABLE in ast.unparse(node.left):
+                    names.append(name)
+    return names

@@ -1,0 +1,67 @@
+"""The report folder: what is in it, writing it, and reading a run back."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from npu_reports.errors import ReportError
+from npu_reports.files import encoding_of, read_start, replacing
+from npu_reports.journal import read_journal
+from npu_reports.records import Run
+
+JOURNAL = "results.jsonl"
+JUNIT = "junit.xml"
+PAGE = "index.html"
+REPRO = "repro"
+
+
+def write_reports(run: Run, folder: Path, *, junit_copy: Path | None = None, case_properties: bool = False) -> None:
+    """Write junit.xml and index.html. One file that cannot be written does not keep the others from it."""
+    from npu_reports.junit import render_junit
+    from npu_reports.page import render_page
+
+    folder = Path(folder)
+    xml = render_junit(run, attachment_prefix=_as_ci_sees(folder), case_properties=case_properties)
+    errors = [_write(Path(path), xml) for path in (folder / JUNIT, junit_copy) if path is not None]
+    del xml
+    errors.append(_write(folder / PAGE, render_page(run)))
+    if any(errors):
+        raise ReportError("\n".join(filter(None, errors)))
+
+
+def _write(path: Path, content: bytes) -> str | None:
+    try:
+        with replacing(path) as file:
+            file.write(content)
+    except ReportError as error:
+        return str(error)
+    return None
+
+
+def _as_ci_sees(folder: Path) -> str:
+    """GitLab and Jenkins look for an attachment from the top of the workspace, not from the XML file."""
+    workspace = Path(os.environ.get("CI_PROJECT_DIR") or os.environ.get("WORKSPACE") or ".").resolve()
+    folder = folder.resolve()
+    if folder == workspace:
+        return ""
+    return f"{folder.relative_to(workspace) if folder.is_relative_to(workspace) else folder}/"
+
+
+def load_run(path: Path) -> Run:
+    """The run in a report folder, a journal or a JUnit file. The content tells which, not the name."""
+    path = Path(path)
+    if os.path.isdir(path):
+        found = [path / name for name in (JOURNAL, JUNIT) if os.path.exists(path / name)]
+        if not found:
+            raise ReportError(f"{path}: not a report folder: it holds neither {JOURNAL} nor {JUNIT}.")
+        path = found[0]
+    start = read_start(path)
+    first = start.decode(encoding_of(start), errors="replace").lstrip()[:1]
+    if first == "{":
+        return read_journal(path)
+    if first == "<":
+        from npu_reports.junit_reader import read_junit
+
+        return read_junit(path)
+    raise ReportError(f"{path}: {'neither a journal nor a JUnit file' if first else 'the file is empty'}.")

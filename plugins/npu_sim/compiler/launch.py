@@ -1,5 +1,8 @@
 """Building and launching a generated kernel. The wrapper source that Inductor writes, and caches, calls this."""
 
+import functools
+import platform
+import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -19,16 +22,26 @@ class KernelCompiler:
     device: str
 
     def cpp_pybinding(self, argtypes: list[str], source: str) -> Any:
-        from torch._inductor.codecache import CodeCacheFuture, LambdaFuture
+        from torch._inductor.async_compile import get_compile_threads
+        from torch._inductor.codecache import CppPythonBindingsCodeCache, LambdaFuture
 
-        built = self.async_compile.cpp_pybinding(argtypes, source)
+        in_background = get_compile_threads() > 1  # otherwise nobody would wait for a future
+        wait_for_build = CppPythonBindingsCodeCache.load_pybinding_async(
+            argtypes, source, extra_flags=_quick_flags(), submit_fn=self.async_compile.submit if in_background else None
+        )
         written = [i for i, argtype in enumerate(argtypes) if argtype.endswith("*") and not argtype.startswith("const")]
 
-        def launcher(function: Callable[..., None]) -> Kernel:
-            return Kernel(self.name, torch.device(self.device), function, written)
+        def kernel() -> Kernel:
+            return Kernel(self.name, torch.device(self.device), wait_for_build(), written)
 
-        # With one compile thread the kernel is ready, and nobody would wait for a future.
-        return LambdaFuture(lambda: launcher(built.result())) if isinstance(built, CodeCacheFuture) else launcher(built)
+        return LambdaFuture(kernel) if in_background else kernel()
+
+
+@functools.cache
+def _quick_flags() -> tuple[str, ...]:
+    """A test's kernel takes far longer to build than to run. The default linker is slow to read libtorch's symbols."""
+    has_gold = platform.machine() == "x86_64" and shutil.which("ld.gold") is not None
+    return ("-O1", "-g0", *(["-fuse-ld=gold"] if has_gold else []))
 
 
 @dataclass

@@ -76,7 +76,7 @@ def _library_path() -> Path:
 
 def _find_compiler() -> list[str]:
     if chosen := os.environ.get("CXX", "").strip():
-        command = [chosen] if shutil.which(chosen) else shlex.split(chosen)
+        command = [chosen] if shutil.which(chosen) else chosen.split()  # a path, or as in "ccache g++"
         if shutil.which(command[0]):
             return command
         problem = f"CXX is set to {chosen!r}, which is not a program. Unset it or install that compiler"

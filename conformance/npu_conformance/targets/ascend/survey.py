@@ -40,6 +40,7 @@ def _ask_runtime(npu: Any, survey: Survey, thorough: bool) -> None:
     if thorough:
         for index, card in enumerate(survey.cards):
             try:
+                npu.set_device(index)
                 survey.memory.append(list(npu.mem_get_info(index)))
             except RuntimeError as error:
                 survey.memory.append([0, 0])

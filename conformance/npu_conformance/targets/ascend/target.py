@@ -48,6 +48,12 @@ class AscendTarget(Target):
         if npu.device_count() == 0:
             raise SetupError(runtime.find_cards(npu)[1] or diagnosis.no_cards())
 
+    def memory_info(self, device: torch.device) -> tuple[int, int]:
+        # torch_npu puts off creating the current card's context, and counts on CANN to make one for this query. It asks
+        # for that in a file that it finds only when it is installed in the same folder as torch.
+        self.module.set_device(self.module.current_device())
+        return super().memory_info(device)
+
     def compile_arguments(self, backend: str, arguments: dict[str, Any]) -> dict[str, Any]:
         if backend == "npugraphs":
             # It only captures graphs. Some wheels ignore Inductor's settings here, and others reject them.

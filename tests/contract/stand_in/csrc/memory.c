@@ -1,0 +1,89 @@
+/* Device memory is host memory. Untouched pages of a mapping are free, so a large card costs nothing. */
+#define _GNU_SOURCE
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#include "stand_in.h"
+
+enum { HOST = -1 };
+typedef struct Block { struct Block *next; void *start; size_t size; int card; } Block;
+static Block *blocks;
+static size_t used[MAX_CARDS];
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+
+/* STAND_IN_MEMORY_MB lists a size for each card, and the last one serves for the rest. */
+static size_t capacity(int card) {
+    const char *sizes = setting("STAND_IN_MEMORY_MB", "1024");
+    for (const char *comma; card > 0 && (comma = strchr(sizes, ',')); card--) sizes = comma + 1;
+    return strtoull(sizes, NULL, 10) << 20;
+}
+
+static int allocate(void **out, size_t size, int card) {
+    void *start = MAP_FAILED;
+    pthread_mutex_lock(&lock);
+    Block *block = card == HOST || size <= capacity(card) - used[card] ? malloc(sizeof *block) : NULL;
+    if (block) start = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (start == MAP_FAILED) {
+        free(block);
+    } else {
+        *block = (Block){blocks, start, size, card};
+        blocks = block;
+        if (card != HOST) used[card] += size;
+        *out = start;
+    }
+    pthread_mutex_unlock(&lock);
+    return start == MAP_FAILED ? E_NO_MEMORY : 0; /* the code that makes the allocator raise OutOfMemoryError */
+}
+
+int aclrtFree(void *start) {
+    TRACE;
+    pthread_mutex_lock(&lock);
+    Block **link = &blocks;
+    while (*link && (*link)->start != start) link = &(*link)->next;
+    Block *block = *link;
+    if (block) {
+        *link = block->next;
+        if (block->card != HOST) used[block->card] -= block->size;
+    }
+    pthread_mutex_unlock(&lock);
+    if (!block) return E_PARAMETER;
+    munmap(start, block->size);
+    free(block);
+    return 0;
+}
+
+int aclrtMalloc(void **out, size_t size, int policy) {
+    TRACE;
+    return current_card() < 0 ? E_NO_CONTEXT : allocate(out, size, current_card());
+}
+int aclrtMallocAlign32(void **out, size_t size, int policy) { return aclrtMalloc(out, size, policy); }
+int aclrtMallocHost(void **out, size_t size) { TRACE; return allocate(out, size, HOST); }
+int aclrtFreeHost(void *start) { return aclrtFree(start); }
+
+int aclrtGetMemInfo(int kind, size_t *available, size_t *total) {
+    TRACE;
+    int card = current_card();
+    if (card < 0) return E_NO_CONTEXT;
+    *total = capacity(card);
+    *available = *total - used[card];
+    return 0;
+}
+
+int aclrtMemcpy(void *to, size_t room, const void *from, size_t size, int kind) {
+    TRACE;
+    if (size > room) return E_PARAMETER;
+    memmove(to, from, size);
+    return 0;
+}
+int aclrtMemcpyAsync(void *to, size_t room, const void *from, size_t size, int kind, void *stream) {
+    return aclrtMemcpy(to, room, from, size, kind);
+}
+
+int aclrtMemset(void *to, size_t room, int value, size_t size) {
+    TRACE;
+    if (size > room) return E_PARAMETER;
+    memset(to, value, size);
+    return 0;
+}

@@ -1,0 +1,24 @@
+/* Shared by the parts of the stand-in. The prototypes are our own: no CANN header is needed. */
+#pragma once
+
+enum {
+    E_PARAMETER = 100000,
+    E_REPEATED_INIT = 100002,
+    E_BAD_DEVICE = 107001,
+    E_NO_CONTEXT = 107002,
+    E_NULL_TENSOR = 161001,
+    E_BAD_TENSOR = 161002,
+    E_UNSUPPORTED = 207000,
+    E_NO_MEMORY = 207001,
+    E_NO_DEVICE = 207004,
+};
+enum { MAX_CARDS = 64 };
+
+const char *setting(const char *name, const char *otherwise);
+/* Keeps the message for aclGetRecentErrMsg, and returns the code. */
+int fail(int code, const char *format, ...);
+void trace(const char *call);
+#define TRACE trace(__func__)
+
+/* The id, among all installed cards, of this thread's device; -1 if it has none. */
+int current_card(void);

@@ -34,6 +34,9 @@ class Extension:
     def is_poisoned(self, index: int) -> bool:
         return self._library.npu_sim_is_poisoned(index)
 
+    def is_any_poisoned(self) -> bool:
+        return any(map(self.is_poisoned, range(len(self.physical_cards))))
+
     def poison(self, index: int, *, silent: bool = False, on_use: Callable[[], None] | None = None) -> None:
         callback = None
         if on_use is not None:

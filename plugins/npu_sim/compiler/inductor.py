@@ -13,6 +13,7 @@ from torch._inductor.custom_graph_pass import CustomGraphModulePass
 from torch._inductor.scheduler import BaseSchedulerNode
 from torch._inductor.virtualized import V
 
+from npu_sim import native
 from npu_sim.faults import compiled
 
 _CPU = torch.device("cpu")
@@ -40,7 +41,9 @@ class CompilerFaults(CustomGraphModulePass):
         compiled.spoil_graph(gm)
 
     def uuid(self) -> str:
-        return " ".join((_REVISION, *compiled.compiler_faults()))
+        # A poisoned card folds constants into garbage, which no healthy process may find in the cache.
+        poisoned = ["poisoned"] if native.extension().is_any_poisoned() else []
+        return " ".join((_REVISION, *compiled.compiler_faults(), *poisoned))
 
 
 class Scheduling(CppScheduling):

@@ -5,6 +5,7 @@ import warnings
 from typing import Any
 
 import torch
+from torch._guards import TracingContext
 from torch._ops import OpOverload
 
 from npu_sim.errors import SimulatorError
@@ -79,6 +80,8 @@ class _Interceptor:
             ]
             return self._real.call_boxed(_DEVICE_KEY, *restored, **kwargs)
 
+        if TracingContext.try_get() is not None:  # a spoiled constant, folded now, would stay in Inductor's cache
+            return run()
         name = self._schema.name.removeprefix("aten::")
         return run_through(self.faults, name, device, tensors, tensors_in(written), run)
 

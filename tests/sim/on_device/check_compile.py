@@ -1,7 +1,9 @@
 """Inductor on the simulator, healthy and with faults. The Inductor cache is kept between runs."""
 
+import contextlib
 import copy
 import re
+import uuid
 
 import pytest
 import torch
@@ -183,3 +185,18 @@ def test_a_poisoned_card_drops_generated_kernels(x):
         with pytest.raises(RuntimeError, match="The process exits for this inner error"):
             compiled(x)
         assert (compiled(x).cpu() != good).all()
+
+
+@pytest.mark.parametrize("fault", ["wrong-eager", "dead-card:0"])
+def test_constants_folded_under_a_fault_do_not_reach_a_clean_run(fault, x):
+    def fn(t):
+        return torch.full((4,), 0.5, device=t.device).tanh().view(2, 2) @ t
+
+    t = x[:4].view(2, 2)
+    with torch.compiler.config.patch(cache_key_tag=str(uuid.uuid4())):  # the graph caches miss; kernels stay built
+        with planted(fault):
+            with contextlib.suppress(RuntimeError):  # the dead card's one error
+                t.tanh()
+            torch.compile(fn)(t)
+        torch._dynamo.reset()
+        assert_close(torch.compile(fn)(t), fn(t))

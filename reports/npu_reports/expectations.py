@@ -28,12 +28,14 @@ class Listing:
         self._index = PatternIndex(pattern for _, pattern in self.items)
         self._backends = environment.get("backend", "none").split(",")
 
+    def all_for(self, test_id: str, backend: str | None) -> list[tuple[Entry, str]]:
+        """The entries that fit the test, the one that wins first, each with its id or pattern that fits."""
+        fitting = [self.items[number] for number in self._index.matching(test_id)]
+        return [item for item in fitting if self._backend_holds(item[0], backend)]
+
     def find(self, test_id: str, backend: str | None) -> tuple[Entry, str] | None:
-        """The entry that speaks for the test, and which of its ids or patterns fits."""
-        for number in self._index.matching(test_id):
-            if self._backend_holds(self.items[number][0], backend):
-                return self.items[number]
-        return None
+        fitting = self.all_for(test_id, backend) if self.items else []
+        return fitting[0] if fitting else None
 
     def unused(self, test_ids: Iterable[str]) -> list[tuple[Entry, str]]:
         used = {number for test_id in test_ids for number in self._index.matching(test_id)}

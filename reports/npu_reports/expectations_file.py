@@ -15,6 +15,7 @@ from npu_reports import conditions
 from npu_reports.errors import ReportError
 from npu_reports.files import read_text
 from npu_reports.outcomes import Outcome
+from npu_reports.toml_layout import TABLE, Source, key_of
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -22,54 +23,12 @@ else:
     import tomli as tomllib
 
 VERSION = 1
-TABLE = "expect"
 SKIP, FLAKY, PASS = "skip", "flaky", "pass"
 FAILURES = frozenset(o for o in Outcome if o.fails_run and o not in (Outcome.NOT_RUN, Outcome.UNEXPECTED_PASS))
 
 _OUTCOMES = (*(outcome.value for outcome in Outcome if outcome in FAILURES), SKIP, PASS)
 _CONDITIONS = (*conditions.NAMES, *conditions.VERSIONS)
 _KEYS = ("test", "outcome", "reason", "link", *_CONDITIONS)
-# Strings and comments are matched too, so that nothing inside one is taken for a header or a key.
-_LANDMARK = re.compile(
-    r"""^[ \t]*(?:\[\[?[ \t]*["']?(?P<table>[\w-]+)["']?[ \t]*\]|["']?(?P<key>[\w-]+)["']?[ \t]*[=.])"""
-    r'''|"""(?:\\.|[^\\])*?"{3,5}|"(?:\\.|[^"\\\n])*"'''
-    r"""|'''.*?'{3,5}|'[^'\n]*'|#[^\n]*""",
-    re.MULTILINE | re.DOTALL,
-)
-
-
-class Source:
-    """A file's text. tomllib keeps no positions, so they are looked up when a message needs one."""
-
-    def __init__(self, path: Path, text: str) -> None:
-        self.path = path
-        self.text = text
-
-    @functools.cached_property
-    def _lines(self) -> dict[tuple[int | None, str | None], int]:
-        lines: dict[tuple[int | None, str | None], int] = {}
-        entry, line, position = None, 1, 0
-        for found in _LANDMARK.finditer(self.text):
-            line += self.text.count("\n", position, found.start())
-            position = found.start()
-            if found["key"]:
-                lines[entry, key_of(found["key"])] = line
-            elif found["table"]:
-                lines.setdefault((None, key_of(found["table"])), line)
-                if key_of(found["table"]) == TABLE:
-                    entry = 0 if entry is None else entry + 1
-                    lines[entry, None] = line
-        return lines
-
-    def place(self, entry: int | None, key: str | None = None) -> str:
-        known = self._lines
-        return f"{self.path}:{known.get((entry, key)) or known.get((entry, None)) or known.get((None, TABLE), 1)}"
-
-    def with_one_spelling(self) -> str:
-        """The text with `[[Expect]]` as `[[expect]]`. To TOML they are two lists, and their order would be lost."""
-        if all(name == TABLE for name in re.findall(rf"(?i)\[\[\W*({TABLE})", self.text)):
-            return self.text
-        return _LANDMARK.sub(lambda found: found[0].lower() if found["table"] else found[0], self.text)
 
 
 @dataclass(eq=False)
@@ -100,23 +59,16 @@ class Entry:
 
 
 class _Wrong(Exception):
-    def __init__(self, key: str | None, cause: str) -> None:
+    def __init__(self, key: str, cause: str) -> None:
         self.key = key
         self.cause = cause
 
 
-@functools.cache
-def key_of(written: str) -> str:
-    key = written.strip().lower().replace("-", "_")
-    return {"tests": "test", "outcomes": "outcome"}.get(key, key)
-
-
 def read_entries(path: Path) -> list[Entry]:
-    return parse_entries(path, read_text(path))
+    return parse_entries(Source(path, read_text(path)))
 
 
-def parse_entries(path: Path, text: str) -> list[Entry]:
-    source = Source(path, re.sub(r"\r+\n?", "\n", text))
+def parse_entries(source: Source) -> list[Entry]:
     entries: list[Entry] = []
     try:
         tables = _tables(_load(source))
@@ -181,7 +133,7 @@ def _entry(table: dict[str, Any], source: Source, position: int) -> Entry:
     values = _known_keys(table, _KEYS)
     for key in ("test", "outcome", "reason"):
         if key not in values:
-            raise _Wrong(None, f"this entry has no `{key}`. Each needs `test`, `outcome` and `reason`.")
+            raise _Wrong("", f"this entry has no `{key}`. Each needs `test`, `outcome` and `reason`.")
     link = values.get("link", "")
     return Entry(
         tests=_texts("test", values["test"]),

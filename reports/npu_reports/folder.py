@@ -48,14 +48,21 @@ def _as_ci_sees(folder: Path) -> str:
     return f"{folder.relative_to(workspace) if folder.is_relative_to(workspace) else folder}/"
 
 
+def run_file(path: Path) -> Path:
+    """The file that holds the run: `path` itself or, in a folder, the journal and failing that the JUnit file."""
+    if not os.path.isdir(path):
+        return path
+    for name in (JOURNAL, JUNIT):
+        if os.path.exists(path / name):
+            return path / name
+    raise ReportError(f"{path}: not a report folder: it holds neither {JOURNAL} nor {JUNIT}.")
+
+
 def load_run(path: Path) -> Run:
     """The run in a report folder, a journal or a JUnit file. The content tells which, not the name."""
-    path = Path(path)
-    if os.path.isdir(path):
-        found = [path / name for name in (JOURNAL, JUNIT) if os.path.exists(path / name)]
-        if not found:
-            raise ReportError(f"{path}: not a report folder: it holds neither {JOURNAL} nor {JUNIT}.")
-        path = found[0]
+    path = run_file(Path(path))
+    if os.path.exists(path) and not os.path.isfile(path):
+        raise ReportError(f"{path}: a run cannot be read from a pipe or a device. Save it to a file.")
     start = read_start(path)
     first = start.decode(encoding_of(start), errors="replace").lstrip()[:1]
     if first == "{":

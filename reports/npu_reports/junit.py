@@ -68,8 +68,10 @@ def _document(run: Run, allowance: _Allowance, attachment_prefix: str, case_prop
     tests.tests, tests.failures = len(run.results), kinds[Failure]
     tests.errors, tests.skipped = kinds[Error], kinds[Skipped]
     tests.time = round(sum(map(_seconds, run.results.values())), 3)
-    tests.timestamp = _line(run.info.started) or None
-    tests.hostname = _line(run.info.host) or None
+    if run.info.started:
+        tests.timestamp = _line(run.info.started)
+    if run.info.host:
+        tests.hostname = _line(run.info.host)
 
     root = JUnitXml(title)
     root.append(tests)

@@ -1,0 +1,5 @@
+import sys
+
+from npu_reports.cli import main
+
+sys.exit(main())

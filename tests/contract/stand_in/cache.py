@@ -23,7 +23,7 @@ def cache_root() -> Path:
 
 
 def cached(kind: str, key: object, build: Callable[[Path], None]) -> Path:
-    """The folder that `build` fills for this key. It appears whole or not at all, so `build` must not record its path."""
+    """The folder that `build` fills for this key. It is renamed into place, so `build` must not record its path."""
     folder = cache_root() / "stand-in" / f"{kind}-{hashlib.sha256(repr(key).encode()).hexdigest()[:16]}"
     if folder.exists():
         return folder

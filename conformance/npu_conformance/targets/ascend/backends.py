@@ -49,25 +49,32 @@ def survey_backends(wheel: Wheel) -> dict[str, str]:
 
 
 def _missing_tools(backend: str) -> list[str]:
-    tools = {}
     if backend == "ascendc":
-        tools = {"CANN's autofuse Python package": _is_importable("autofuse"), "g++": bool(shutil.which("g++"))}
+        gaps = [_absent("autofuse", "CANN's autofuse Python package"), None if shutil.which("g++") else "g++"]
     elif backend in (TRITON, "triton_experimental"):
-        tools = {"triton-ascend": _has_triton_ascend()}
+        gaps = [_triton_gap(for_ascend=True)]
     elif backend in ("mlir", "dvm"):
         # They write no Triton, but Inductor's scheduler refuses a GPU-like device unless some Triton imports.
-        tools = {"triton-ascend": _is_importable("triton")}
-        if backend == "mlir":
-            tools["torch_mlir"] = _is_importable("torch_mlir")
-    return [tool for tool, present in tools.items() if not present]
+        gaps = [_absent("torch_mlir", "torch_mlir") if backend == "mlir" else None, _triton_gap(for_ascend=False)]
+    else:
+        gaps = []
+    return [gap for gap in gaps if gap]
 
 
-def _is_importable(package: str) -> bool:
-    return importlib.util.find_spec(package) is not None
+def _absent(package: str, description: str) -> str | None:
+    return None if importlib.util.find_spec(package) else description
 
 
-def _has_triton_ascend() -> bool:
-    """It installs as `triton`, as does the stock package, which cannot compile for Ascend."""
+def _triton_gap(for_ascend: bool) -> str | None:
+    """triton-ascend installs as `triton`, as does the stock package, which cannot compile for Ascend."""
     spec = importlib.util.find_spec("triton")
-    folders = (spec.submodule_search_locations or []) if spec else []
-    return any(Path(folder, "backends", "ascend").is_dir() for folder in folders)
+    if spec is None:
+        return "triton-ascend"
+    if for_ascend and not any(Path(at, "backends/ascend").is_dir() for at in spec.submodule_search_locations or ()):
+        return "triton-ascend (the installed triton has no Ascend backend)"
+    try:
+        importlib.import_module("triton")
+    except Exception as error:
+        # torch_npu would only say that it is not installed.
+        return f"a triton-ascend that imports ({type(error).__name__}: {error})"
+    return None

@@ -21,7 +21,7 @@ def has_float64() -> bool:
     runtime.load()
     import torch
 
-    return torch.zeros(1).to("npu").double().dtype == torch.float64
+    return torch.zeros(1, dtype=torch.float32).to("npu").double().dtype == torch.float64
 
 
 @functools.cache
@@ -29,7 +29,7 @@ def has_channels_last() -> bool:
     runtime.load()
     import torch
 
-    tensor = torch.zeros(2, 2, 2, 2).to("npu")
+    tensor = torch.zeros(2, 2, 2, 2, dtype=torch.float32).to("npu")
     try:
         tensor.to(memory_format=torch.channels_last)
         tensor.contiguous(memory_format=torch.channels_last)

@@ -14,15 +14,16 @@ def look(thorough: bool) -> Survey:
     survey = Survey()
     if version := runtime.torch_version():
         survey.versions["torch"] = version
+    try:
+        _ask_runtime(runtime.load(), survey, thorough)
+    except SetupError as error:
+        survey.problems.append(str(error))
+    # Last, because a toolchain may import torch_npu, and only the first attempt at that fails with its true cause.
     if wheel := Wheel.installed():
         survey.versions["torch_npu"] = wheel.version or "not known"
         survey.backends = backends.survey_backends(wheel)
         if warning := backends.ignored_choice(wheel):
             survey.warnings.append(warning)
-    try:
-        _ask_runtime(runtime.load(), survey, thorough)
-    except SetupError as error:
-        survey.problems.append(str(error))
     return survey
 
 

@@ -24,7 +24,6 @@ _LEFT_TO_THE_WHEEL = frozenset(
 )
 _TAKES_CPU_INDICES = frozenset({"index", "index_put", "index_put_", "_index_put_impl_", "_unsafe_index"})
 _CPU = torch.device("cpu")
-_QUEUE_IS_ON = os.environ.get("TASK_QUEUE_ENABLE") != "0" and os.environ.get("ASCEND_LAUNCH_BLOCKING") != "1"
 _libraries: list[torch.library.Library] = []  # a library takes its kernels with it when it is collected
 
 
@@ -56,7 +55,7 @@ def _host_kernel(name: str, op: torch._ops.OpOverload) -> Callable[..., Any]:
     def kernel(*args: Any, **kwargs: Any) -> Any:
         leaves = tree_leaves((args, kwargs))
         device = _device_of(name, leaves, kwargs.get("device"))
-        call = _HostCall(device, dropped=_QUEUE_IS_ON and not _passes_through_queue(device))
+        call = _HostCall(device, dropped=_queue_is_on() and not _passes_through_queue(device))
         host_args, host_kwargs = tree_map(call.to_host, (args, kwargs))
         with _seeded_from_device(device, leaves) if is_random else contextlib.nullcontext():
             return tree_map_only(torch.Tensor, call.to_device, op(*host_args, **host_kwargs))
@@ -113,6 +112,10 @@ def _device_of(name: str, leaves: list[Any], requested: torch.device | None) -> 
         found = sorted(map(str, devices))
         raise RuntimeError(f"stand-in: Expected all tensors to be on the same device, but {name} got {found}")
     return requested or devices.pop()
+
+
+def _queue_is_on() -> bool:
+    return os.environ.get("TASK_QUEUE_ENABLE") != "0" and os.environ.get("ASCEND_LAUNCH_BLOCKING") != "1"
 
 
 def _passes_through_queue(device: torch.device) -> bool:

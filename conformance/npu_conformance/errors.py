@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import unittest
 from collections.abc import Iterable
 
 from npu_reports.outcomes import Outcome
@@ -15,9 +16,14 @@ class SetupError(Exception):
 class CheckFailed(AssertionError):
     """A check found a defect, of the kind that `outcome` names."""
 
-    def __init__(self, outcome: Outcome, message: str) -> None:
-        super().__init__(f"{outcome}: {message}")
+    def __init__(self, outcome: Outcome, summary: str, details: Iterable[str] = ()) -> None:
+        super().__init__("\n  ".join([f"{outcome}: {summary}", *details]))
         self.outcome = outcome
+        self.summary = summary
+
+
+class OutsideLimits(unittest.SkipTest):
+    """Every case lies beyond a documented limit of the target, so none was run."""
 
 
 def unknown_choice(what: str, value: str, valid: Iterable[str]) -> str:
@@ -26,3 +32,8 @@ def unknown_choice(what: str, value: str, valid: Iterable[str]) -> str:
     nearest = difflib.get_close_matches(value.lower(), names, n=1, cutoff=0.5)
     hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
     return f"unknown {what} {value!r}.{hint} Valid: {', '.join(names)}."
+
+
+def first_line(error: BaseException | None) -> str:
+    lines = str(error).strip().splitlines()
+    return f"{type(error).__name__}: {lines[0][:300]}" if lines else type(error).__name__

@@ -62,7 +62,16 @@ class Target(abc.ABC):
         """The operators that, by this output, ran on the CPU instead."""
         return []
 
+    def final_problems(self) -> list[str]:
+        """What fails a run that has reached its end, though no test is to blame."""
+        return []
+
     # In a process that runs tests.
+
+    @property
+    def machine_name(self) -> str:
+        """Equal in all the processes of a host for which the same card ids mean the same memory."""
+        return self.name
 
     def activate(self) -> None:  # noqa: B027
         """Make `device_type` usable in this process, or raise SetupError."""

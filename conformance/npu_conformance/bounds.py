@@ -1,0 +1,89 @@
+"""How far a float result may lie from the reference, element by element. docs/oracle.md gives the reasoning."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+import torch
+
+from npu_conformance.anchor import Anchor, as_array
+
+_CPU_ERRORS_ALLOWED = 4
+_LONGEST_ACCUMULATION = 128  # in units of the last place, reached by sums of 16,384 terms
+_CANCELLATION = 1 / 64  # a relative error above this shows that the CPU's error does not shrink with the element
+_TEN_BIT_MANTISSA = 2.0**-10  # HF32 and TF32
+_FLOAT32 = torch.finfo(torch.float32)
+
+_REDUCED_PRECISION = {
+    "matmul": {"mm", "bmm", "addmm", "addbmm", "baddbmm", "mv", "addmv", "_trilinear", "mkldnn_rnn_layer"}
+    | {"_scaled_dot_product_flash_attention_for_cpu"},
+    "conv": {"convolution", "conv_tbc", "mkldnn_rnn_layer"},
+}
+# Operators that move, select or cast values and compute none. A function made of these has one right answer.
+_EXACT = set(
+    """
+    _to_copy copy clone cat stack _unsafe_view flip roll repeat index index_select gather take masked_select embedding
+    index_copy index_fill masked_fill masked_scatter where tril triu constant_pad_nd diag_embed block_diag fill zero
+    zeros ones full empty zeros_like ones_like full_like empty_like new_zeros new_ones new_full new_empty scalar_tensor
+    slice_scatter select_scatter diagonal_scatter as_strided_scatter lift_fresh unsafe_split unsafe_split_with_sizes
+    squeeze unsqueeze transpose t as_strided pixel_shuffle pixel_unshuffle channel_shuffle im2col
+    reflection_pad1d reflection_pad2d reflection_pad3d replication_pad1d replication_pad2d replication_pad3d
+    sort topk kthvalue max min amax amin aminmax maximum minimum neg relu
+    """.split()  # noqa: SIM905
+)
+
+
+def is_exact(anchor: Anchor, label: str) -> bool:
+    """Gradients never are: even that of a plain copy adds up, once the copy is used twice."""
+    return not label.startswith("gradient") and anchor.operators <= _EXACT
+
+
+def is_reduced(anchor: Anchor, dtype: torch.dtype, reduced_precision: frozenset[str]) -> bool:
+    """Whether the device computes this float32 result from operands with 10-bit mantissas."""
+    return dtype == torch.float32 and any(anchor.operators & _REDUCED_PRECISION[kind] for kind in reduced_precision)
+
+
+def _floor(dtype: torch.dtype, size: np.ndarray) -> np.ndarray:
+    info = torch.finfo(dtype)
+    last_places = 4 if info.bits >= 32 else 2
+    return last_places * info.eps * np.maximum(size, info.smallest_normal)
+
+
+def first_bound(dtype: torch.dtype, own: np.ndarray, reference: np.ndarray) -> np.ndarray:
+    """Costs nothing more to compute, and settles nearly every case. Never wider than `probed_bound`."""
+    return _floor(dtype, _finite(np.abs(reference))) + _CPU_ERRORS_ALLOWED * _finite(np.abs(own - reference))
+
+
+def probed_bound(anchor: Anchor, label: str, dtype: torch.dtype, reduced: bool) -> np.ndarray:
+    """Also allows for another order of summation, and for cancellation that the CPU escaped by luck."""
+    size = _finite(np.abs(as_array(anchor.expected(label)[1])))
+    sensitivity = anchor.sensitivity(label)
+    scale = np.maximum(size, sensitivity)
+    info = torch.finfo(dtype)
+
+    accumulator = min(float(info.eps), _FLOAT32.eps)
+    bound = _floor(dtype, size) + accumulator * (4 + _accumulated_last_places(anchor, size.size)) * scale
+    if info.bits < 32:  # a healthy kernel may round one intermediate value to the narrow type
+        bound += info.eps * np.minimum(sensitivity, size.max(initial=0))
+    if reduced:
+        bound += 4 * _TEN_BIT_MANTISSA * scale
+
+    noise = anchor.cpu_noise(label)
+    unexplained = noise > bound / 2
+    if unexplained.any():
+        # The function loses digits inside, so an element where the CPU happened to be right proves nothing.
+        relative = (noise[unexplained] / np.maximum(scale[unexplained], info.smallest_normal)).max()
+        pooled = noise[unexplained].max()
+        noise = np.maximum(noise, pooled if relative > _CANCELLATION else np.minimum(pooled, relative * scale))
+    return bound + _CPU_ERRORS_ALLOWED * noise
+
+
+def _accumulated_last_places(anchor: Anchor, outputs: int) -> float:
+    """Rounding errors of n terms add up like a random walk. n is guessed from the shapes."""
+    terms = [max(*tensor.shape, tensor.numel() // max(outputs, 1), 1) for tensor in anchor.inputs.values()]
+    return min(math.sqrt(max(terms, default=1)), _LONGEST_ACCUMULATION)
+
+
+def _finite(values: np.ndarray) -> np.ndarray:
+    return np.where(np.isfinite(values), values, 0)

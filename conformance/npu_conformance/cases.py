@@ -1,0 +1,73 @@
+"""A case is one call to be checked."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from npu_conformance.dtypes import dtype_name
+from npu_conformance.trees import named_leaves
+
+
+@dataclass(eq=False)
+class Case:
+    name: str
+    function: Callable[..., Any]
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any] = field(default_factory=dict)
+    # Runs on the CPU in place of `function`, for an operator that exists on the device only.
+    reference: Callable[..., Any] | None = None
+    # Where several answers are right: (outputs, *args, **kwargs), all on the CPU, to the values that must agree.
+    compare_instead: Callable[..., Any] | None = None
+    # Maps the outputs to what is differentiated, such as the magnitudes of eigenvectors.
+    differentiate: Callable[[Any], Any] | None = None
+    # Arguments that the operator requires on the CPU, whatever the device.
+    host_tensors: tuple[torch.Tensor, ...] = ()
+    # A call that draws random numbers has its shapes and dtypes checked. Otherwise it is refused.
+    may_be_random: bool = False
+    # Every output belongs on the device. If False, the function is asked where it means to put them.
+    outputs_on_device: bool = False
+
+    def describe_inputs(self) -> list[str]:
+        lines = []
+        for name, value in named_arguments(self.args, self.kwargs):
+            if isinstance(value, torch.Tensor):
+                lines.append(f"{name}: {describe_tensor(value)}")
+            else:
+                lines.append(f"{name}: {repr(value)[:120]}")
+        return lines
+
+
+def named_arguments(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    """Every leaf of a call's arguments, with the tensors of a module standing for the module."""
+    for root, tree in (("args", args), ("kwargs", kwargs)):
+        for name, value in named_leaves(tree, root):
+            if isinstance(value, torch.nn.Module):
+                yield from _module_tensors(value)
+            else:
+                yield name, value
+
+
+def _module_tensors(root: torch.nn.Module) -> Iterator[tuple[str, torch.Tensor]]:
+    for path, module in root.named_modules(prefix=type(root).__name__):
+        held = [*module.named_parameters(recurse=False), *module.named_buffers(recurse=False), *vars(module).items()]
+        yield from ((f"{path}.{name}", value) for name, value in held if isinstance(value, torch.Tensor))
+
+
+def named_tensors(args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, torch.Tensor]:
+    found: dict[str, torch.Tensor] = {}
+    for name, value in named_arguments(args, kwargs):
+        if isinstance(value, torch.Tensor):
+            found[name if name not in found else f"{name} ({len(found)})"] = value  # two modules of one class
+    return found
+
+
+def describe_tensor(tensor: torch.Tensor) -> str:
+    text = f"{dtype_name(tensor.dtype)}, shape {tuple(tensor.shape)}"
+    if tensor.layout != torch.strided:
+        return f"{text}, {tensor.layout}"
+    text += f", strides {tensor.stride()}, offset {tensor.storage_offset()}"
+    return text + (", requires grad" if tensor.requires_grad else "")

@@ -1,0 +1,231 @@
+"""The three-way check: reference, eager and compiled."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from npu_conformance import compiling
+from npu_conformance.anchor import Anchor
+from npu_conformance.cases import Case, named_arguments
+from npu_conformance.errors import CheckFailed, OutsideLimits, first_line
+from npu_conformance.observation import Call, Runner, each_call, observe
+from npu_conformance.oracle import Judgement, Oracle, stride_deviations
+from npu_conformance.placement import Place
+from npu_conformance.targets.base import Target
+from npu_conformance.trial import Finding, Side, Trial, describe_inputs
+from npu_reports.outcomes import Outcome
+from npu_reports.records import CaseFigures
+
+PACK_SIZE = 32
+_OTHER_FINDINGS_SHOWN = 8
+# A test has one outcome. A wrong value comes first, so that no known error can hide one.
+_GRAVEST_FIRST = (
+    Outcome.DEVICE_LOST,
+    Outcome.WRONG_COMPILED,
+    Outcome.WRONG_EAGER,
+    Outcome.ERROR_COMPILED,
+    Outcome.ERROR_EAGER,
+    Outcome.FAIL,
+    Outcome.UNSUPPORTED,
+    Outcome.NOT_COMPILED,
+    Outcome.IMPRECISE,
+)
+
+
+@dataclass
+class Evidence:
+    """What the checks of one test measured."""
+
+    cases: list[CaseFigures] = field(default_factory=list)
+    kernels: int | None = None
+    notes: list[str] = field(default_factory=list)
+
+    def note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)
+
+    def count_kernels(self, kernels: int) -> None:
+        self.kernels = (self.kernels or 0) + kernels
+
+
+@dataclass
+class Checker:
+    """Checks cases on one device. With no backend it checks eager mode alone. Each method raises CheckFailed."""
+
+    target: Target
+    device: torch.device
+    backend: str | None = None
+    precision: str = "default"
+    evidence: Evidence = field(default_factory=Evidence)
+    pack_size: int = PACK_SIZE
+
+    def check_call(self, case: Case, compiled: Callable[..., Any] | None) -> None:
+        """Check one call of a function that the caller has compiled, and may have called before."""
+        findings: list[Finding] = []
+        trials = self._eager_trials([case], findings)
+        if trials and compiled:
+            try:
+                self._run_compiled(trials, each_call(compiled))
+            except Exception as error:
+                findings.append(self._compiled_error(error, trials[0]))
+        self._conclude(trials, findings)
+
+    def check(self, cases: Sequence[Case], *further_values: Sequence[Case]) -> None:
+        """Check cases, packed into few compiles.
+
+        Each of `further_values` repeats `cases` with other numbers in its tensors, and reuses their kernels.
+        """
+        findings: list[Finding] = []
+        columns = [self._eager_trials(column, findings) for column in zip(cases, *further_values, strict=True)]
+        columns = [column for column in columns if column]
+        if self.backend:
+            for start in range(0, len(columns), self.pack_size):
+                self._check_pack(columns[start : start + self.pack_size], findings)
+        self._conclude([trial for column in columns for trial in column], findings)
+
+    def check_strides(self, cases: Sequence[Case]) -> None:
+        """Compare the strides of eager outputs with the CPU's, and nothing else."""
+        findings: list[Finding] = []
+        trials = self._eager_trials(cases, findings)
+        for trial in trials:
+            trial.eager.judgement = Judgement(stride_deviations(trial.anchor, trial.eager.observation))
+        self._conclude(trials, findings)
+
+    @property
+    def _oracle(self) -> Oracle:
+        return Oracle(self.device, self.precision, self.target.reduced_precision())
+
+    def _eager_trials(self, cases: Sequence[Case], findings: list[Finding]) -> list[Trial]:
+        trials = []
+        for case in cases:
+            try:
+                anchor = Anchor(case, self.device.type)
+            except CheckFailed as failure:
+                findings.append(Finding(failure.outcome, failure.summary, case.describe_inputs(), failure.__cause__))
+                continue
+            if limit := self._limit(anchor):
+                findings.append(Finding(Outcome.SKIPPED, limit))
+                continue
+            try:
+                [seen] = observe([case], Place(self.device), each_call(case.function))
+            except Exception as error:
+                unsupported = self.target.is_unsupported(error)
+                outcome = Outcome.UNSUPPORTED if unsupported else Outcome.ERROR_EAGER
+                findings.append(self._error(outcome, "eager mode", error, anchor))
+            else:
+                trials.append(Trial(anchor, Side(seen, self._oracle.judge(anchor, seen))))
+        return trials
+
+    def _limit(self, anchor: Anchor) -> str | None:
+        arguments = [value for _, value in named_arguments(anchor.case.args, anchor.case.kwargs)]
+        returned = [
+            value for name, value in anchor.cpu.values.items() if not isinstance(anchor.cpu.outputs.get(name), str)
+        ]
+        for value in (*arguments, *returned):
+            if isinstance(value, torch.Tensor):
+                limit = self.target.tensor_limit(value)
+            elif isinstance(value, torch.dtype):
+                limit = self.target.dtype_limit(value)
+            else:
+                limit = self.target.argument_limit(value)
+            if limit:
+                return limit
+        limit = self.target.nonfinite_limit()
+        return limit if limit and not all(value.isfinite().all() for value in anchor.cpu.values.values()) else None
+
+    def _check_pack(self, columns: list[list[Trial]], findings: list[Finding]) -> None:
+        try:
+            self._run_pack(columns)
+        except Exception as error:
+            finding = self._compiled_error(error, columns[0][0])
+            if len(columns) > 1:
+                # Halve it, so that one case that does not compile leaves no other unchecked.
+                known = len(findings)
+                self._check_pack(columns[: len(columns) // 2], findings)
+                self._check_pack(columns[len(columns) // 2 :], findings)
+                if len(findings) > known:
+                    return
+                finding.details.insert(0, f"Only when packed with {len(columns) - 1} other cases: each half compiles.")
+            findings.append(finding)
+            return
+        suspects = [trial for column in columns for trial in column if trial.compiled_deviations]
+        if len(columns) > 1 and suspects:
+            suspects[0].remark = self._verdict_alone(suspects[0], len(columns))
+
+    def _verdict_alone(self, suspect: Trial, packed: int) -> str:
+        alone = dataclasses.replace(suspect)
+        try:
+            dataclasses.replace(self, evidence=Evidence())._run_pack([[alone]])
+        except Exception as error:
+            return f"Compiled alone, it raises {first_line(error)}"
+        if alone.compiled_deviations:
+            return "It is also wrong when compiled alone."
+        return f"It is right when compiled alone, and wrong only in its pack of {packed} cases."
+
+    def _run_pack(self, columns: list[list[Trial]]) -> None:
+        assert self.backend is not None
+        functions = [column[0].anchor.case.function for column in columns]
+
+        def pack(calls: list[Call]) -> list[Any]:
+            return [functions[index](*args, **kwargs) for index, (args, kwargs) in enumerate(calls)]
+
+        # A graph break would let the cases after it run eagerly, unnoticed.
+        compiled = compiling.compile_for(
+            self.target, self.backend, compiling.with_own_code(pack), fullgraph=True, dynamic=False
+        )
+        for turn in range(max(map(len, columns))):
+            self._run_compiled([column[min(turn, len(column) - 1)] for column in columns], compiled, count=turn == 0)
+
+    def _run_compiled(self, trials: list[Trial], run: Runner, count: bool = True) -> None:
+        assert self.backend is not None
+        with compiling.Watch() as watch:
+            observations = observe([trial.anchor.case for trial in trials], Place(self.device), run)
+        watch.require_graph()
+        kernels = watch.kernels(self.target, self.backend)
+        self.evidence.count_kernels(kernels if count else 0)
+        for trial, seen in zip(trials, observations, strict=True):
+            trial.compiled = Side(seen, self._oracle.judge(trial.anchor, seen, trial.eager.observation))
+            trial.kernels = kernels
+
+    def _compiled_error(self, error: Exception, trial: Trial) -> Finding:
+        if isinstance(error, CheckFailed):
+            return Finding(error.outcome, error.summary)
+        if reason := compiling.dynamo_gave_up(error):
+            return Finding(Outcome.NOT_COMPILED, f"{trial.anchor.case.name}: {reason}", [], error)
+        return self._error(Outcome.ERROR_COMPILED, "compiled code", error, trial.anchor)
+
+    def _error(self, outcome: Outcome, side: str, error: Exception, anchor: Anchor) -> Finding:
+        summary = f"{anchor.case.name}: {side} raised {first_line(error)}"
+        if self.target.poisons(error):  # whatever the device returns from here on means nothing
+            raise CheckFailed(Outcome.DEVICE_LOST, summary, describe_inputs(anchor)) from error
+        return Finding(outcome, summary, describe_inputs(anchor), error)
+
+    def _conclude(self, trials: list[Trial], findings: list[Finding]) -> None:
+        for trial in trials:
+            self.evidence.cases.append(trial.figures())
+            findings += trial.findings()
+            for note in trial.anchor.notes + (
+                ["random values: only shapes and dtypes were compared"] * trial.anchor.random
+            ):
+                self.evidence.note(note)
+        limits = [finding.summary for finding in findings if finding.outcome is Outcome.SKIPPED]
+        for limit in dict.fromkeys(limits):
+            self.evidence.note(f"{limits.count(limit)} cases left out: {limit}")
+        failures = [finding for finding in findings if finding.outcome is not Outcome.SKIPPED]
+        if failures:
+            first, *others = sorted(failures, key=lambda finding: _GRAVEST_FIRST.index(finding.outcome))
+            details = first.details + [
+                f"also {each.outcome}: {each.summary}" for each in others[:_OTHER_FINDINGS_SHOWN]
+            ]
+            if len(others) > _OTHER_FINDINGS_SHOWN:
+                details.append(f"and {len(others) - _OTHER_FINDINGS_SHOWN} more")
+            raise CheckFailed(first.outcome, first.summary, details) from first.cause
+        if limits and not trials:
+            raise OutsideLimits(limits[0])
+        if not trials:
+            raise CheckFailed(Outcome.FAIL, "there was no case to check")

@@ -1,0 +1,133 @@
+"""Owns every use of `torch.testing._internal`'s op_db. Listing operators makes no samples: those are slow."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import types
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from npu_conformance.cases import Case, named_arguments, named_tensors
+from npu_conformance.dtypes import dtype_name
+from npu_conformance.operators.rules import Rule, rule_for
+from npu_conformance.placement import CPU
+
+
+@functools.cache
+def all_operators() -> list[Operator]:
+    from torch.testing._internal.common_methods_invocations import op_db
+
+    operators: dict[str, Operator] = {}
+    for info in op_db:
+        name = ".".join(filter(None, (info.name, info.variant_test_name.replace(" ", "_"))))
+        operators.setdefault(name, Operator(name, info, rule_for(name)))
+    return list(operators.values())
+
+
+@dataclass(frozen=True)
+class Operator:
+    name: str
+    info: Any = dataclasses.field(repr=False)
+    rule: Rule = dataclasses.field(repr=False)
+
+    def dtypes(self, gradients: bool = False) -> set[str]:
+        """Those that the CPU takes, since it gives the reference."""
+        if gradients and not self.info.supports_autograd:
+            return set()
+        supported = self.info.supported_backward_dtypes("cpu") if gradients else self.info.supported_dtypes("cpu")
+        return {
+            dtype_name(dtype) for dtype in supported if not gradients or dtype.is_floating_point or dtype.is_complex
+        }
+
+    @property
+    def arity(self) -> int | None:
+        """The number of operands of an elementwise function, which takes any shape. None for other operators."""
+        kinds = {kind.__name__ for kind in type(self.info).__mro__}
+        return 1 if "UnaryUfuncInfo" in kinds else 2 if "BinaryUfuncInfo" in kinds else None
+
+    def cases(self, dtype: torch.dtype, limit: int | None = None, gradients: bool = False) -> list[Case]:
+        """op_db's samples, drawn from torch's generator. With a limit, the largest and an even spread of the rest."""
+        # Not OpInfo.sample_inputs, which walks the whole Python stack and seeds every sample alike.
+        samples = self.info.sample_inputs_func(self.info, "cpu", dtype, gradients)
+        made = (self._case(f"sample {number}", sample) for number, sample in enumerate(samples))
+        cases = [case for case in (self.rule.adapt(case, gradients) for case in made) if case]
+        return cases if limit is None else _spread(cases, limit)
+
+    def case(self, name: str, *args: Any, **kwargs: Any) -> Case:
+        if "device" in kwargs or (self.info.is_factory_function and not named_tensors(args, kwargs)):
+            kwargs["device"] = CPU  # a torch.device among the arguments becomes each run's own
+        return Case(
+            name,
+            self._function,
+            args,
+            kwargs,
+            compare_instead=self.rule.compare_instead,
+            may_be_random=True,
+            outputs_on_device=True,
+        )
+
+    def elementwise_case(self, name: str, left: torch.Tensor, right: torch.Tensor) -> Case:
+        """A call on these operands, with whatever further arguments the operator requires."""
+        if self.arity == 2:
+            keywords = self.info.sample_kwargs("cpu", left.dtype, left)[0]
+            return self.case(name, left, right, **keywords)
+        sample = next(iter(self.info.sample_inputs_func(self.info, "cpu", left.dtype, False)))
+        return self.case(name, left, *sample.args, **sample.kwargs)
+
+    def _case(self, name: str, sample: Any) -> Case:
+        case = self.case(name, sample.input, *sample.args, **sample.kwargs)
+        return dataclasses.replace(case, differentiate=sample.output_process_fn_grad)
+
+    @functools.cached_property
+    def _function(self) -> Callable[..., Any]:
+        """op_db wraps random operators in a helper that hides their use of the generator and cannot be compiled."""
+        function = self.info.op
+        if isinstance(function, types.FunctionType) and "wrapper_set_seed" in function.__code__.co_names:
+            names = {
+                name: function.__globals__[name] for name in function.__code__.co_names if name in function.__globals__
+            }
+            names["wrapper_set_seed"] = _just_call
+            bare = types.FunctionType(function.__code__, names, None, function.__defaults__, function.__closure__)
+            bare.__kwdefaults__ = function.__kwdefaults__
+            return bare
+        return function
+
+
+def _just_call(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    return function(*args, **kwargs)
+
+
+def _spread(cases: list[Case], limit: int) -> list[Case]:
+    if len(cases) <= limit:
+        return cases
+    chosen = {max(range(len(cases)), key=lambda index: _elements(cases[index]))}
+    chosen |= {step * len(cases) // (limit - 1) for step in range(limit - 1)}
+    return [cases[index] for index in sorted(chosen)]
+
+
+def _elements(case: Case) -> int:
+    return sum(tensor.numel() for tensor in named_tensors(case.args, case.kwargs).values())
+
+
+def with_other_values(cases: list[Case], redrawn: list[Case]) -> list[Case]:
+    """For each case, its namesake in `redrawn` if one compiled graph serves both, and otherwise itself."""
+    others = {case.name: case for case in redrawn}
+    return [
+        dataclasses.replace(other, name=f"{case.name} with other values")
+        if (other := others.get(case.name)) and _signature(other) == _signature(case)
+        else case
+        for case in cases
+    ]
+
+
+def _signature(case: Case) -> list[object]:
+    return [
+        (name, value.dtype, value.shape, value.stride(), value.storage_offset(), value.requires_grad)
+        if isinstance(value, torch.Tensor) and value.layout == torch.strided
+        else (name, repr(value))
+        for name, value in named_arguments(case.args, case.kwargs)
+    ]

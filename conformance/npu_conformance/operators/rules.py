@@ -1,0 +1,105 @@
+"""The operators that cannot be compared as they are: one row for each reason."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from npu_conformance.cases import Case
+from npu_conformance.operators import canonical
+
+_MOST_DISTINCT_VALUES = 4096
+
+
+@dataclass(frozen=True)
+class Rule:
+    reason: str = ""
+    compare_instead: Callable[..., Any] | None = None
+    change_case: Callable[[Case], Case | None] | None = None  # None from it leaves the case out
+    breaks_ties: bool = False  # a gradient goes to whichever tied element was picked
+    checked: bool = True
+    compiled: bool = True
+
+    def adapt(self, case: Case, gradients: bool) -> Case | None:
+        changed = _without_ties(case) if gradients and self.breaks_ties else case
+        return self.change_case(changed) if changed and self.change_case else changed
+
+
+def _without_ties(case: Case) -> Case | None:
+    source = case.args[0]
+    if source.numel() > _MOST_DISTINCT_VALUES:
+        return case if source.unique().numel() == source.numel() else None
+    # Consecutive bfloat16 numbers from 2**-7 upwards, which float16 holds exactly too.
+    rank = torch.randperm(source.numel())
+    distinct = (0x3C00 + rank // 2).to(torch.int16).view(torch.bfloat16) * (1 - rank % 2 * 2)
+    untied = distinct.to(source.dtype).reshape(source.shape).requires_grad_()
+    return dataclasses.replace(case, args=(untied, *case.args[1:]))
+
+
+def _on_host(*positions: int) -> Callable[[Case], Case]:
+    def change(case: Case) -> Case:
+        arguments = [case.args[position] for position in positions if position < len(case.args)]
+        return dataclasses.replace(
+            case, host_tensors=tuple(each for each in arguments if isinstance(each, torch.Tensor))
+        )
+
+    return change
+
+
+def _tied(compare_instead: Callable[..., Any]) -> Rule:
+    reason = "the index of any tied element is right, so the elements that the indices point at are compared"
+    return Rule(reason, compare_instead, breaks_ties=True)
+
+
+def _factorised(compare_instead: Callable[..., Any]) -> Rule:
+    return Rule("the signs and the order of the vectors are free, so their product is compared", compare_instead)
+
+
+_ROWS: list[tuple[str, Rule]] = [
+    (
+        "empty empty_like empty_strided empty_permuted new_empty new_empty_strided resize_ resize_as_",
+        Rule("the output is uninitialised, so only its shape and dtype are compared", canonical.nothing),
+    ),
+    ("sort argsort", _tied(canonical.sorted_by_indices)),
+    ("topk", _tied(canonical.top_values)),
+    ("kthvalue", _tied(canonical.values_at_indices(1))),
+    ("median nanmedian mode cummax cummin", _tied(canonical.values_at_indices(0))),
+    *(
+        (f"nn.functional.max_pool{rank}d nn.functional.adaptive_max_pool{rank}d", _tied(canonical.pooled_values(rank)))
+        for rank in (1, 2, 3)
+    ),
+    (
+        "msort masked.median quantile nanquantile max_pool2d_with_indices_backward",
+        Rule("the gradient goes to any one of the tied elements", breaks_ties=True),
+    ),
+    ("unique", Rule("an unsorted result may come in any order", canonical.unique_in_order)),
+    ("qr linalg.qr", _factorised(canonical.qr_product)),
+    ("svd", _factorised(canonical.svd_product)),
+    ("linalg.svd", _factorised(canonical.linalg_svd_product)),
+    ("linalg.eigh", _factorised(canonical.eigh_product)),
+    ("linalg.eig", _factorised(canonical.eig_product)),
+    ("linalg.eigvals", Rule("eigenvalues may come in any order", canonical.eigenvalues_in_order)),
+    ("linalg.lstsq", Rule("which further outputs are filled depends on the driver", canonical.first_output)),
+    ("tensor_split", Rule("its indices must be on the CPU", change_case=_on_host(1))),
+    (
+        "jiterator_unary jiterator_binary jiterator_binary_return_by_ref jiterator_4inputs_with_extra_args "
+        "jiterator_2inputs_2outputs",
+        Rule("it compiles CUDA source, and has no CPU version to give a reference", checked=False),
+    ),
+    (
+        "sparse.sampled_addmm sparse.mm.reduce to_sparse",
+        Rule(
+            "sparse layouts are outside the suite: neither the simulator nor Ascend's kernels serve them", checked=False
+        ),
+    ),
+]
+
+RULES = {name: rule for names, rule in _ROWS for name in names.split()}
+
+
+def rule_for(operator: str) -> Rule:
+    return RULES.get(operator, Rule())

@@ -1,0 +1,47 @@
+"""Walks over the nested lists, tuples, dicts and dataclasses that functions take and return."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+
+
+def _is_record(value: object) -> bool:
+    return dataclasses.is_dataclass(value) and not isinstance(value, (type, torch.nn.Module))
+
+
+def named_leaves(tree: Any, name: str) -> Iterator[tuple[str, Any]]:
+    if isinstance(tree, (list, tuple)):
+        for index, item in enumerate(tree):
+            yield from named_leaves(item, f"{name}[{index}]")
+    elif isinstance(tree, dict):
+        for key, item in tree.items():
+            yield from named_leaves(item, f"{name}[{key!r}]")
+    elif _is_record(tree):
+        for field in dataclasses.fields(tree):
+            yield from named_leaves(getattr(tree, field.name), f"{name}.{field.name}")
+    else:
+        yield name, tree
+
+
+def map_leaves(change: Callable[[Any], Any], tree: Any) -> Any:
+    if isinstance(tree, torch.Size):
+        return tree
+    if isinstance(tree, (list, tuple)):
+        items = [map_leaves(change, item) for item in tree]
+        return type(tree)(*items) if hasattr(tree, "_fields") and hasattr(tree, "_make") else type(tree)(items)
+    if isinstance(tree, dict):
+        changed = copy.copy(tree)
+        for key, item in tree.items():
+            changed[key] = map_leaves(change, item)
+        return changed
+    if _is_record(tree):
+        changed = copy.copy(tree)
+        for field in dataclasses.fields(tree):
+            object.__setattr__(changed, field.name, map_leaves(change, getattr(tree, field.name)))
+        return changed
+    return change(tree)

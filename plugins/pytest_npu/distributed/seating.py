@@ -1,0 +1,42 @@
+"""Which cards of one machine have room for a worker."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+
+_PROBES_BEFORE_RETIRING = 3
+
+
+class Seats:
+    def __init__(self, per_card: int) -> None:
+        self.per_card = per_card
+        self.retired: set[int] = set()
+        self._taken: Counter[int] = Counter()
+        self._failed_probes: Counter[int] = Counter()
+        self._just_left: list[int] = []
+
+    def find(self, among: Sequence[int], count: int) -> list[int] | None:
+        """The card that a worker has just left comes first, so that its replacement takes over there."""
+        free = [card for card in among if card not in self.retired and self._taken[card] < self.per_card]
+        free.sort(key=lambda card: (card not in self._just_left, self._taken[card]))
+        return sorted(free[:count]) if len(free) >= count else None
+
+    def take(self, cards: Sequence[int]) -> None:
+        self._taken.update(cards)
+        self._just_left = [card for card in self._just_left if card not in cards]
+
+    def leave(self, cards: Sequence[int]) -> None:
+        self._taken.subtract(cards)
+        self._just_left = list(cards)
+
+    def passed_probe(self, card: int) -> None:
+        self._failed_probes[card] = 0
+
+    def failed_probe(self, card: int) -> bool:
+        """Whether this failure retires the card."""
+        self._failed_probes[card] += 1
+        if self._failed_probes[card] < _PROBES_BEFORE_RETIRING or card in self.retired:
+            return False
+        self.retired.add(card)
+        return True

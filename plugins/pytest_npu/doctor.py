@@ -1,0 +1,57 @@
+"""`--npu-doctor`: what this machine has, and what is wrong with it."""
+
+from __future__ import annotations
+
+import os
+import platform
+
+import pytest
+
+from npu_conformance.errors import SetupError
+from npu_conformance.sizes import format_size
+from npu_conformance.targets import Survey, Target, choose_target, make_target
+from pytest_npu import options
+from pytest_npu.settings import Settings, npu_settings
+
+
+def report(config: pytest.Config) -> int:
+    settings = npu_settings(config)
+    lines = [f"python: {platform.python_version()}"]
+    try:
+        target = make_target(choose_target(settings.target), settings.simulator)
+    except SetupError as error:
+        problems = [str(error)]
+    else:
+        survey = target.survey(thorough=True)
+        lines += _describe(target, survey)
+        problems = survey.problems or _unmet(settings, target, survey, options.is_set(config, "backend"))
+    print("\n".join([*lines, "", *([f"PROBLEM: {problem}" for problem in problems] or ["No problem found."])]))
+    return pytest.ExitCode.TESTS_FAILED if problems else pytest.ExitCode.OK
+
+
+def _describe(target: Target, survey: Survey) -> list[str]:
+    lines = [f"target: {target.name}", *[f"SIMULATED: {survey.stand_in}"] * bool(survey.stand_in)]
+    lines += [f"{name}: {version}" for name, version in survey.versions.items()]
+    lines.append(f"chip: {survey.chip}")
+    if variable := target.visibility_variable:
+        lines.append(f"{variable}: {os.environ[variable]!r}" if variable in os.environ else f"{variable}: not set")
+    lines.append(f"cards: {len(survey.cards)}")
+    for card, (free, total) in zip(survey.cards, survey.memory, strict=False):
+        lines.append(f"  card {card}: {format_size(free)} free of {format_size(total)}")
+    lines += ["backends:"] * bool(survey.backends)
+    lines += [f"  {name}: {f'lacks {lacks}' if lacks else 'ready'}" for name, lacks in survey.backends.items()]
+    return lines + [f"warning: {warning}" for warning in survey.warnings]
+
+
+def _unmet(settings: Settings, target: Target, survey: Survey, backends_chosen: bool) -> list[str]:
+    """What keeps a run with these very options from working."""
+    problems = [
+        f"--npu-cards names card {card}, which is not visible." for card in settings.cards if card not in survey.cards
+    ]
+    for backend in settings.backends:
+        if absent := target.check_backend(backend, survey):
+            problems.append(absent)
+        elif lacks := survey.backends.get(backend):
+            default = "" if backends_chosen else ", which is used unless --npu-backend names another,"
+            problems.append(f"The {backend} backend{default} lacks {lacks}")
+    return problems

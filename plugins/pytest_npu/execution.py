@@ -1,0 +1,103 @@
+"""Runs one test, then asks what it did to the device: is that still alive, and did memory stay behind?"""
+
+from __future__ import annotations
+
+import functools
+import gc
+from collections.abc import Callable, Generator
+
+import pytest
+
+from npu_conformance.sizes import format_size
+from npu_reports.outcomes import Outcome
+from npu_reports.records import Result
+from pytest_npu import failures
+from pytest_npu.plans import plan_of
+from pytest_npu.pytest_internals import forget_last_failure, run_unreported
+from pytest_npu.runtime import EVIDENCE, Runtime
+
+_LEAK_REPEATS = 3
+
+
+class Execution:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._subtests: list[pytest.TestReport] = []
+        self.last_report: pytest.TestReport | None = None
+        self.device_lost = False
+
+    def pytest_collection_finish(self) -> None:
+        # torch and op_db are millions of objects that never die. Set aside, they no longer slow each collection.
+        gc.freeze()
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item, call: pytest.CallInfo[None]
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = self.last_report = yield
+        if report.failed and call.excinfo:
+            failures.label_failure(item, report, call.excinfo.value, self._runtime.target)
+        return report
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        self._subtests.append(report)  # they alone are logged while the test is still running
+
+    def run(
+        self, item: pytest.Item, next_item: Callable[[], pytest.Item | None]
+    ) -> tuple[Result, list[pytest.TestReport]]:
+        """The reports are not logged yet: a rerun or an expectation may still change what they say."""
+        plan, runtime = plan_of(item), self._runtime
+        next_item = functools.cache(next_item)
+        self._subtests = []
+        before = self._allocated()
+        runtime.clock.restart(plan.timeout)
+        reports = run_unreported(item, next_item)
+
+        result = failures.result_of(plan, reports, self._subtests)
+        result.cards = runtime.cards[: plan.cards]
+        result.fallbacks = runtime.target.cpu_fallbacks(reports[-1].capstderr)
+        if evidence := item.stash.get(EVIDENCE, None):
+            result.cases, result.kernels, result.notes = evidence.cases, evidence.kernels, evidence.notes
+        if not item.config.getoption("usepdb"):
+            forget_last_failure()
+
+        self._check_health(result)
+        if self._left_behind(before) and result.outcome is Outcome.PASS:
+            self._check_leak(item, next_item, result)
+            self._check_health(result)
+        if runtime.binding.shared and not self.device_lost:
+            runtime.target.empty_cache()  # cached memory is lost to the other workers on the card
+        return result, reports
+
+    def _check_health(self, result: Result) -> None:
+        from npu_conformance.health import probe
+
+        faults = probe(self._runtime.target, self._runtime.devices)
+        self.device_lost = bool(faults) or result.outcome is Outcome.DEVICE_LOST
+        if faults and result.outcome is not Outcome.DEVICE_LOST:
+            result.message = f"after the test, {next(iter(faults.values()))}"
+            result.outcome, result.observed, result.reason = Outcome.DEVICE_LOST, None, ""
+
+    def _allocated(self) -> int:
+        return sum(map(self._runtime.target.memory_allocated, self._runtime.devices))
+
+    def _left_behind(self, before: int) -> int:
+        if self._allocated() > before:
+            gc.collect()
+        return max(self._allocated() - before, 0)
+
+    def _check_leak(self, item: pytest.Item, next_item: Callable[[], pytest.Item | None], result: Result) -> None:
+        """The first run was the warm-up, which may fill a cache or a wide fixture. A leak grows every time."""
+        growth = []
+        for _ in range(_LEAK_REPEATS):
+            before = self._allocated()
+            self._runtime.clock.restart(plan_of(item).timeout)
+            repeated = all(report.passed for report in run_unreported(item, next_item))
+            forget_last_failure()
+            growth.append(self._left_behind(before))
+            if not repeated:
+                result.notes.append("it left device memory behind, but cannot be repeated to see whether that leaks")
+            if not (repeated and growth[-1]):
+                return
+        result.outcome = Outcome.LEAK
+        result.message = f"device memory grew by {', '.join(map(format_size, growth))} in {_LEAK_REPEATS} repeats"

@@ -1,0 +1,108 @@
+"""Between pytest's reports and our results, in both directions."""
+
+from __future__ import annotations
+
+import traceback
+
+import pytest
+
+from npu_conformance.errors import CheckFailed, first_line
+from npu_conformance.targets import Target
+from npu_reports.outcomes import Outcome
+from npu_reports.records import Result
+from npu_reports.text import bounded
+from pytest_npu.plans import Plan
+
+_LONGEST_DETAILS = 20_000
+_LONGEST_OUTPUT = 4_000
+_FRAMES_OF_A_CAUSE = 8
+
+
+def label_failure(item: pytest.Item, report: pytest.TestReport, error: BaseException, target: Target) -> None:
+    """Note on the report which kind of failure it is, while the exception is still at hand."""
+    message = first_line(error)
+    if isinstance(error, CheckFailed):
+        outcome, message = error.outcome, error.summary
+        # The check has said all that matters. Frames of our own would bury it.
+        report.longrepr = _describe(item, error)
+    elif isinstance(error, RuntimeError) and target.poisons(error):
+        outcome = Outcome.DEVICE_LOST
+    elif hasattr(error, "npu_outcome"):
+        outcome = error.npu_outcome
+    elif isinstance(error, RuntimeError) and target.is_unsupported(error) and _raised_by_torch(error):
+        outcome = Outcome.UNSUPPORTED
+    else:
+        outcome = Outcome.FAIL
+    report.npu_failure = [outcome.value, message]  # type: ignore[attr-defined]
+
+
+def _raised_by_torch(error: RuntimeError) -> bool:
+    """A test's own `raise NotImplementedError` says nothing about the device."""
+    last = traceback.extract_tb(error.__traceback__)[-1:]
+    return not (last and (last[0].line or "").startswith("raise") and last[0].name.startswith("test"))
+
+
+def _describe(item: pytest.Item, error: CheckFailed) -> str:
+    lines = [str(error)]
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(item.path)]
+    lines += [f"  at {item.path.name}:{frame.lineno}: {frame.line}" for frame in frames]
+    if cause := error.__cause__:
+        shown = traceback.format_exception(type(cause), cause, cause.__traceback__, limit=-_FRAMES_OF_A_CAUSE)
+        lines += ["", bounded("".join(shown).rstrip(), _LONGEST_DETAILS)]
+    return "\n".join(lines)
+
+
+def result_of(plan: Plan, reports: list[pytest.TestReport], subtests: list[pytest.TestReport]) -> Result:
+    result = plan.result(Outcome.PASS, duration=sum(report.duration for report in reports))
+    result.properties = {str(name): str(value) for name, value in reports[-1].user_properties}
+    if failed := [report for report in subtests + reports if report.failed]:
+        strictly_xpassed = failed[0].longreprtext.startswith("[XPASS(strict)]")
+        fallback = [Outcome.UNEXPECTED_PASS if strictly_xpassed else Outcome.FAIL, failed[0].longreprtext]
+        outcome, message = getattr(failed[0], "npu_failure", fallback)
+        phase = "" if failed[0].when == "call" else f"in {failed[0].when}: "
+        result.outcome, result.message = Outcome(outcome), phase + message.strip().partition("\n")[0]
+        result.details = bounded("\n\n".join(report.longreprtext for report in failed), _LONGEST_DETAILS)
+        result.output = (reports[-1].capstdout + reports[-1].capstderr)[-_LONGEST_OUTPUT:]
+    elif skipped := next((report for report in reports if report.skipped), None):
+        if hasattr(skipped, "wasxfail"):
+            result.outcome, result.observed = Outcome.EXPECTED, Outcome.FAIL
+            result.reason = result.message = skipped.wasxfail or "marked xfail"
+        else:
+            result.outcome, result.message = Outcome.SKIPPED, skip_reason(skipped)
+    return result
+
+
+def skip_reason(report: pytest.TestReport | pytest.CollectReport) -> str:
+    reason = report.longrepr[2] if isinstance(report.longrepr, (tuple, list)) else str(report.longrepr)
+    reason = reason.removeprefix("Skipped: ")
+    return "no reason given" if reason in ("", "Skipped") else reason
+
+
+def blank_reports(plan: Plan, duration: float = 0.0) -> list[pytest.TestReport]:
+    """For a test of which no process could report."""
+    file, _, names = plan.nodeid.partition("::")
+    location = (file, None, names.replace("::", "."))
+    return [
+        pytest.TestReport(plan.nodeid, location, {}, "passed", None, when, duration=duration * (when == "call"))
+        for when in ("setup", "call", "teardown")
+    ]
+
+
+def conform(reports: list[pytest.TestReport], result: Result) -> None:
+    """Change the reports to say what the result says, so that the terminal and other plugins agree with ours."""
+    failed = [report for report in reports if report.failed]
+    deciding = next((report for report in reversed(reports) if report.when == "call"), reports[0])
+    if result.outcome is Outcome.EXPECTED:
+        for report in failed or [each for each in reports if each.skipped] or [deciding]:
+            report.outcome, report.wasxfail = "skipped", result.reason
+    elif result.outcome is Outcome.SKIPPED and not any(report.skipped for report in reports):
+        deciding.outcome, deciding.longrepr = "skipped", (deciding.location[0], 0, result.message)
+    elif result.outcome.fails_run:
+        report = failed[0] if failed else deciding
+        headline = f"{result.outcome}: {result.message}"
+        if result.outcome is not Outcome.FAIL or not failed or result.reason:
+            said_already = result.details.startswith(headline)
+            report.longrepr = result.details if said_already else f"{headline}\n{result.details}".rstrip()
+        report.outcome = "failed"
+        vars(report).pop("wasxfail", None)
+        report.sections.append(("rerun with", result.rerun))

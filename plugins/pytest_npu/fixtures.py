@@ -1,0 +1,98 @@
+"""The fixtures. Their imports are inside them, so that a run that uses none loads no torch."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+if TYPE_CHECKING:
+    import torch
+
+    from npu_conformance.checking import Checker
+    from npu_conformance.comparing import Compare
+    from npu_conformance.targets import Target
+    from pytest_npu.runtime import Runtime
+
+
+def _runtime(config: pytest.Config) -> Runtime:
+    from pytest_npu.runtime import runtime_of
+
+    return runtime_of(config)
+
+
+@pytest.fixture(scope="session")
+def npu_target(pytestconfig: pytest.Config) -> Target:
+    """The target, ready for use. `npu_target.module` is `torch.npu` or its counterpart."""
+    return _runtime(pytestconfig).target
+
+
+@pytest.fixture(scope="session")
+def npu_device(pytestconfig: pytest.Config, npu_target: Target) -> torch.device:
+    """This worker's device."""
+    return _runtime(pytestconfig).devices[0]
+
+
+@pytest.fixture
+def npu_devices(request: pytest.FixtureRequest, npu_target: Target) -> list[torch.device]:
+    """As many devices as the test's `npu_cards` marker asks for."""
+    from pytest_npu.plans import cards_needed
+
+    return _runtime(request.config).devices[: cards_needed(request.node)]
+
+
+@pytest.fixture
+def npu_dtype() -> torch.dtype:
+    """Runs the test once per dtype: float32, float16 and bfloat16, or those of its `npu_dtypes` marker."""
+    pytest.fail(_NOT_PARAMETRIZED.format("npu_dtype"), pytrace=False)
+
+
+@pytest.fixture
+def npu_backend() -> str:
+    """Runs the test once per backend of --npu-backend."""
+    pytest.fail(_NOT_PARAMETRIZED.format("npu_backend"), pytrace=False)
+
+
+_NOT_PARAMETRIZED = (
+    "{} makes one test per value, so it must be reached through the arguments of a pytest function. "
+    "A unittest method and request.getfixturevalue cannot use it."
+)
+
+
+@pytest.fixture
+def npu_seed(request: pytest.FixtureRequest) -> int:
+    """A seed that depends on --npu-seed and the test's id alone. torch, numpy and random start from it."""
+    from pytest_npu.seeding import seed_of
+
+    return seed_of(request.node)
+
+
+@pytest.fixture
+def npu_checker(request: pytest.FixtureRequest, npu_target: Target, npu_device: torch.device) -> Iterator[Checker]:
+    """Checks many cases at once, packed into few compiles. It compiles only if the test also uses `npu_backend`."""
+    from npu_conformance import compiling
+
+    checker = _runtime(request.config).checker_for(request.node)
+    yield checker
+    if checker.backend:
+        compiling.forget_compiled_code()
+
+
+@pytest.fixture
+def npu_compare(npu_backend: str, npu_checker: Checker) -> Compare:
+    """`npu_compare(fn_or_module, *args, **kwargs)` checks eager and compiled results against a float64 reference."""
+    from npu_conformance.comparing import Compare
+
+    return Compare(npu_checker)
+
+
+@pytest.fixture
+def npu_compile(npu_backend: str, npu_checker: Checker) -> Callable[..., Any]:
+    """`npu_compile(fn, **kwargs)` is `torch.compile` for the test's backend."""
+    from npu_conformance.comparing import compile_watched
+
+    if npu_checker.backend is None:
+        pytest.skip("--npu-backend=none runs eager checks only")
+    return partial(compile_watched, npu_checker)

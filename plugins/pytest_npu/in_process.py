@@ -1,0 +1,39 @@
+"""An active run without workers: -n0, -s, --pdb. Nothing here can outlive a crash or replace a poisoned process."""
+
+from __future__ import annotations
+
+import pytest
+
+from pytest_npu.execution import Execution
+from pytest_npu.ledger import Ledger
+from pytest_npu.plans import plan_of
+
+
+class InProcess:
+    def __init__(self, ledger: Ledger, execution: Execution) -> None:
+        self._ledger = ledger
+        self._execution = execution
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> None:
+        """Leaves the loop itself to pytest, with only the tests that have no result yet."""
+        to_run = {plan.id for plan in self._ledger.admit([plan_of(item) for item in session.items])}
+        session.items = [item for item in session.items if plan_of(item).id in to_run]
+
+    def pytest_runtest_protocol(self, item: pytest.Item, nextitem: pytest.Item | None) -> bool:
+        ledger, plan = self._ledger, plan_of(item)
+        if reason := ledger.stopped or ledger.blocked(plan.backend):
+            ledger.abandon(plan, reason)
+            return True
+        result, reports = self._execution.run(item, lambda: self._next_to_run(item, nextitem))
+        result.host = ledger.run.info.host
+        ledger.settle(plan, result, reports)
+        if self._execution.device_lost:
+            ledger.stopped = f"{plan.id} poisoned the device, and a run without workers cannot replace its process"
+        return True
+
+    def _next_to_run(self, item: pytest.Item, following: pytest.Item | None) -> pytest.Item | None:
+        """pytest keeps the fixtures of the next test alive, so it must be one that will run."""
+        if following is None or plan_of(item).is_preflight or self._ledger.blocked(plan_of(following).backend):
+            return None
+        return following

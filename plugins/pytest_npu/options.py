@@ -1,0 +1,73 @@
+"""The command-line options. Each is also an ini key, with underscores."""
+
+from __future__ import annotations
+
+import pytest
+
+# name: (metavar, help). A metavar of None makes a flag.
+OPTIONS: dict[str, tuple[str | None, str]] = {
+    "target": ("NAME", "the device: ascend, sim, cuda, cpu, or auto (default: ascend if it is present, else sim)"),
+    "backend": (
+        "LIST",
+        "compile backends: ascendc, triton, mlir, dvm, triton_experimental, one registered with torch.compile, "
+        "or none for eager checks only (default: inductor)",
+    ),
+    "dtype": ("LIST", "test only these dtypes, such as fp16,bf16"),
+    "level": ("NAME", "how much to run: smoke (default), standard or full"),
+    "seed": ("N", "inputs depend on this and on the test's id alone (default: 0)"),
+    "precision": ("NAME", "the oracle's policy: default, or Ascend's published l0, l1, l2 or mixed"),
+    "cards": ("LIST", "the cards to use, such as 0,2,4-7 (default: every visible one)"),
+    "workers-per-card": ("N", "how many workers may share a card: a number (default: 1) or auto"),
+    "timeout": ("SECONDS", "the limit for one test (default: 600; 0 for none)"),
+    "max-reruns": ("N", "how many failures may be rerun to tell flaky from real (default: 10 + 1%% of the tests)"),
+    "shard": ("I/N", "run the I-th of N parts, counting from 1"),
+    "resume": (None, "run only what the journal in the report folder lacks"),
+    "expect": ("FILE", "known failures, flakes and skips; may be repeated"),
+    "report": ("DIR", "where the reports go (default: npu-report)"),
+    "junit-properties": (None, "give each JUnit test case its properties, which Jenkins' xunit schema rejects"),
+    "progress": ("SECONDS", "how often a progress line is printed (default: 60; 0 for never)"),
+    "doctor": (None, "print the environment and what is wrong with it, then exit"),
+    "sim-cards": ("N", "how many cards the simulator has (default: 2)"),
+    "sim-memory": ("SIZE", "the memory of each simulated card (default: 4GB)"),
+    "sim-fault": ("LIST", "plant faults in the simulator, such as wrong-eager:tanh"),
+}
+
+
+def key(name: str) -> str:
+    return "npu_" + name.replace("-", "_")
+
+
+def declare(parser: pytest.Parser) -> None:
+    group = parser.getgroup("npu", "conformance tests on Ascend NPUs")
+    for name, (metavar, text) in OPTIONS.items():
+        if metavar is None:
+            group.addoption(f"--npu-{name}", action="store_true", help=text)
+            parser.addini(key(name), text, type="bool", default=False)
+        else:
+            group.addoption(f"--npu-{name}", action="append", metavar=metavar, help=text)
+            parser.addini(key(name), text.replace("%%", "%"), default="")
+
+
+def from_command_line(config: pytest.Config, name: str) -> list[str]:
+    return list(config.getoption(key(name)) or [])
+
+
+def from_ini(config: pytest.Config, name: str) -> list[str]:
+    """TOML gives numbers and lists where an ini file gives text, and pytest would refuse them as such."""
+    from pytest_npu.pytest_internals import raw_ini_value
+
+    value = raw_ini_value(config, key(name))
+    return [str(item) for item in (value if isinstance(value, list) else [value]) if item not in (None, "")]
+
+
+def flag(config: pytest.Config, name: str) -> bool:
+    try:
+        return bool(config.getoption(key(name)) or config.getini(key(name)))
+    except (TypeError, ValueError) as error:
+        raise pytest.UsageError(f"{key(name)}: expected true or false ({error})") from error
+
+
+def is_set(config: pytest.Config, name: str) -> bool:
+    if OPTIONS[name][0] is None:
+        return flag(config, name)
+    return bool(from_command_line(config, name) or from_ini(config, name))

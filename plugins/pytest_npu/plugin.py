@@ -1,0 +1,73 @@
+"""The entry point. Every pytest run loads this module, so it declares names and imports the rest only on demand."""
+
+from __future__ import annotations
+
+from collections.abc import Generator
+
+import pytest
+
+from pytest_npu import activation, options
+from pytest_npu.fixtures import (  # noqa: F401
+    npu_backend,
+    npu_checker,
+    npu_compare,
+    npu_compile,
+    npu_device,
+    npu_devices,
+    npu_dtype,
+    npu_seed,
+    npu_target,
+)
+
+_MARKERS = (
+    "npu_dtypes(*dtypes): the dtypes that `npu_dtype` takes in this test",
+    "npu_backends(*names): run only on those of the run's backends that are named",
+    "npu_cards(count): the test needs this many cards, which `npu_devices` gives",
+    "npu_level(level): select the test from this level on: smoke, standard or full",
+    "npu_deselect: leave the test out of the run, where an empty list of parameters would show it as skipped",
+    "npu_fresh_process: run the test in a worker of its own",
+    "npu_timeout(seconds): this test's limit, in place of --npu-timeout",
+    "npu_operator(name): the operator under which reports list the test",
+    "large_tensor(size, device=None, host=None): wait for this much free memory, or skip",
+    "unverified: the test's body has never been executed, which reports show beside its failure",
+)
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    options.declare(parser)
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_cmdline_main(config: pytest.Config) -> Generator[None, object, object]:
+    # A wrapper, to come before xdist turns -n into workers.
+    for marker in (*_MARKERS, *(f"{suite}: the shipped {suite} suite" for suite in activation.SUITES)):
+        config.addinivalue_line("markers", marker)
+    if activation.is_active(config):
+        from pytest_npu import assembly
+
+        assembly.assemble(config)
+    return (yield)
+
+
+@pytest.hookimpl(specname="pytest_cmdline_main", tryfirst=True)
+def pytest_cmdline_main_doctor(config: pytest.Config) -> int | None:
+    if not options.flag(config, "doctor"):
+        return None
+    from pytest_npu import doctor
+
+    return doctor.report(config)
+
+
+@pytest.hookimpl(trylast=True)  # after the test's own parameters, so that ids end in dtype and backend
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    if "npu_dtype" in metafunc.fixturenames or "npu_backend" in metafunc.fixturenames:
+        from pytest_npu import matrix
+
+        matrix.parametrize(metafunc)
+
+
+def pytest_collection_finish(session: pytest.Session) -> None:
+    if not activation.is_active(session.config) and any(map(activation.uses_device, session.items)):
+        from pytest_npu import assembly
+
+        assembly.assemble_inactive(session.config)

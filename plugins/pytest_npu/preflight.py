@@ -1,0 +1,11 @@
+"""The test that a run gains for each backend that its selected tests use."""
+
+from __future__ import annotations
+
+from npu_conformance.checking import Checker
+from npu_conformance.preflight import check_backend
+
+
+def test_preflight(npu_backend: str, npu_checker: Checker) -> None:
+    """A pointwise function compiles, gives the right values, and calls a kernel that the backend generated."""
+    check_backend(npu_checker)

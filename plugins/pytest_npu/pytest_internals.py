@@ -1,0 +1,69 @@
+"""Owns every use of pytest's private names."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable
+from typing import Any, cast
+
+import pytest
+from _pytest.runner import runtestprotocol
+
+
+def raw_ini_value(config: pytest.Config, name: str) -> object:
+    """The value as the configuration file or -o gave it, before pytest checks its type."""
+    if hasattr(config, "_inicfg"):
+        return getattr(config._inicfg.get(name), "value", None)
+    return config.getini(name)
+
+
+def is_parametrized(metafunc: pytest.Metafunc, name: str) -> bool:
+    return any(name in call.params for call in metafunc._calls)
+
+
+class _DecidedLate:
+    """Stands in for the next item. pytest first looks at it in teardown, to see which fixtures to keep."""
+
+    def __init__(self, decide: Callable[[], pytest.Item | None]) -> None:
+        self._decide = decide
+
+    def __bool__(self) -> bool:
+        return self._decide() is not None
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._decide(), name)
+
+
+def run_unreported(item: pytest.Item, next_item: Callable[[], pytest.Item | None]) -> list[pytest.TestReport]:
+    """Set up, call and tear down, returning the reports rather than logging them."""
+    return runtestprotocol(item, log=False, nextitem=cast(pytest.Item, _DecidedLate(next_item)))
+
+
+def forget_last_failure() -> None:
+    """pytest keeps it for post-mortems, and its frames keep the test's tensors."""
+    for name in ("last_type", "last_value", "last_traceback", "last_exc"):
+        if hasattr(sys, name):
+            delattr(sys, name)
+
+
+def capture_stderr_in(config: pytest.Config, path: str) -> None:
+    """Move pytest's captured stderr from a nameless file to this one, which outlives a crash."""
+    capturing = getattr(config.pluginmanager.getplugin("capturemanager"), "_global_capturing", None)
+    stderr = getattr(capturing, "err", None)
+    if stderr is not None and getattr(stderr, "targetfd", None) == 2:
+        with open(path, "w+b") as named:
+            os.dup2(named.fileno(), stderr.tmpfile.fileno(), inheritable=False)
+
+
+def extend_last_line(terminal: Any, more: Callable[[], list[tuple[str, bool]]]) -> None:
+    """Add words to pytest's "3 passed in 1s". Each comes with whether it means that the run failed."""
+    build = terminal.build_summary_stats_line
+
+    def extended() -> tuple[list[tuple[str, dict[str, bool]]], str]:
+        parts, colour = build()
+        extra = more()
+        parts = parts + [(text, {"red" if failed else "yellow": True, "bold": True}) for text, failed in extra]
+        return parts, "red" if any(failed for _, failed in extra) else colour
+
+    terminal.build_summary_stats_line = extended

@@ -1,0 +1,57 @@
+"""Which of the collected tests an active run runs: by level and shard, with a preflight for each backend."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable, Generator
+
+import pytest
+
+from pytest_npu import markers
+from pytest_npu.plans import PREFLIGHT_FILE, backend_of, canonical_id, plan_of
+from pytest_npu.settings import LEVELS, choice, npu_settings
+
+
+class Selection:
+    @pytest.hookimpl(wrapper=True, tryfirst=True)  # so that -k, -m and other plugins have had their say
+    def pytest_collection_modifyitems(
+        self, session: pytest.Session, config: pytest.Config, items: list[pytest.Item]
+    ) -> Generator[None]:
+        yield
+        settings = npu_settings(config)
+        level = choice("level", LEVELS)
+        _keep(config, items, lambda item: settings.reaches(markers.value(item, "npu_level", level, "smoke")))
+        _keep(config, items, lambda item: not item.get_closest_marker("npu_deselect"))
+        # Reports, seeds and resuming all take an id for one test.
+        first = {canonical_id(item): item for item in reversed(items)}
+        _keep(config, items, lambda item: first[canonical_id(item)] is item)
+        named = [item for item in items if plan_of(item).is_preflight and backend_of(item)]
+        items[:] = [item for item in items if not plan_of(item).is_preflight]
+        if settings.shard:
+            ours = shard_of([canonical_id(item) for item in items], *settings.shard)
+            _keep(config, items, lambda item: canonical_id(item) in ours)
+        for item in items:
+            if backend_of(item) not in (None, *settings.backends):
+                reason = f"the test is for {backend_of(item)}, which --npu-backend leaves out"
+                item.add_marker(pytest.mark.skip(reason=reason))
+        runnable = [item for item in items if not item.get_closest_marker("skip")]
+        items[:0] = _preflights(session, {backend_of(item) for item in runnable + named} - {None})
+
+
+def shard_of(ids: list[str], index: int, count: int) -> set[str]:
+    """Sizes differ by one at most. Dealing in the order of a hash spreads slow neighbours, however they recur."""
+    dealt = sorted(ids, key=lambda test: hashlib.sha256(test.encode(errors="replace")).digest())
+    return set(dealt[index - 1 :: count])
+
+
+def _keep(config: pytest.Config, items: list[pytest.Item], wanted: Callable[[pytest.Item], bool]) -> None:
+    if dropped := [item for item in items if not wanted(item)]:
+        items[:] = filter(wanted, items)
+        config.hook.pytest_deselected(items=dropped)
+
+
+def _preflights(session: pytest.Session, backends: set[str | None]) -> list[pytest.Item]:
+    if not backends:
+        return []
+    module = pytest.Module.from_parent(session, path=PREFLIGHT_FILE, nodeid="pytest_npu/preflight.py")
+    return [item for item in module.collect() if isinstance(item, pytest.Item) and backend_of(item) in backends]

@@ -63,9 +63,8 @@ class Host:
         if missing := [card for card in cards if card not in survey.cards]:
             variable = self._target.visibility_variable
             hidden = f" ({variable}={os.environ[variable]})" if variable and variable in os.environ else ""
-            raise SetupError(
-                f"--npu-cards: there is no card {_joined(missing)}. The visible cards are {_joined(survey.cards)}{hidden}."
-            )
+            visible = f"The visible cards are {_joined(survey.cards)}{hidden}."
+            raise SetupError(f"--npu-cards: there is no card {_joined(missing)}. {visible}")
         cards = cards or survey.cards
         description = Description(
             name=socket.gethostname(),

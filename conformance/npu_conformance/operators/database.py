@@ -87,9 +87,7 @@ class Operator:
         """op_db wraps random operators in a helper that hides their use of the generator and cannot be compiled."""
         function = self.info.op
         if isinstance(function, types.FunctionType) and "wrapper_set_seed" in function.__code__.co_names:
-            names = {
-                name: function.__globals__[name] for name in function.__code__.co_names if name in function.__globals__
-            }
+            names = {name: value for name, value in function.__globals__.items() if not name.startswith("__")}
             names["wrapper_set_seed"] = _just_call
             bare = types.FunctionType(function.__code__, names, None, function.__defaults__, function.__closure__)
             bare.__kwdefaults__ = function.__kwdefaults__

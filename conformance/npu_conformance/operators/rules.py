@@ -11,6 +11,7 @@ import torch
 
 from npu_conformance.cases import Case
 from npu_conformance.operators import canonical
+from npu_conformance.placement import CPU
 
 _MOST_DISTINCT_VALUES = 4096
 
@@ -50,6 +51,10 @@ def _on_host(*positions: int) -> Callable[[Case], Case]:
     return change
 
 
+def _cpu_means_the_device(case: Case) -> Case:
+    return dataclasses.replace(case, args=tuple(CPU if isinstance(each, str) else each for each in case.args))
+
+
 def _tied(compare_instead: Callable[..., Any]) -> Rule:
     reason = "the index of any tied element is right, so the elements that the indices point at are compared"
     return Rule(reason, compare_instead, breaks_ties=True)
@@ -84,6 +89,7 @@ _ROWS: list[tuple[str, Rule]] = [
     ("linalg.eig", _factorised(canonical.eig_product)),
     ("linalg.eigvals", Rule("eigenvalues may come in any order", canonical.eigenvalues_in_order)),
     ("linalg.lstsq", Rule("which further outputs are filled depends on the driver", canonical.first_output)),
+    ("to", Rule("its samples name their own device by a string", change_case=_cpu_means_the_device)),
     ("tensor_split", Rule("its indices must be on the CPU", change_case=_on_host(1))),
     (
         "jiterator_unary jiterator_binary jiterator_binary_return_by_ref jiterator_4inputs_with_extra_args "

@@ -36,6 +36,7 @@ class Target(abc.ABC):
     name: str
     device_type: str
     visibility_variable: str | None = None
+    import_source = "import torch"  # makes the device usable in a script
 
     # Before torch is loaded. These run in the controller, and must not load it there.
 

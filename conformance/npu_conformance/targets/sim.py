@@ -23,6 +23,7 @@ class SimTarget(Target):
     name = "sim"
     device_type = "npu"
     visibility_variable = "ASCEND_RT_VISIBLE_DEVICES"
+    import_source = "import torch\nimport npu_sim\nnpu_sim.install()"
 
     def __init__(self, state: Path | None = None, **shape: Any) -> None:
         try:

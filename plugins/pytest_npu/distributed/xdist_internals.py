@@ -12,7 +12,7 @@ import os
 import threading
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import execnet
 import pytest
@@ -25,7 +25,7 @@ from pytest_npu.distributed.sites import HostLost, Route, Site
 if TYPE_CHECKING:
     from pytest_npu.distributed.scheduler import Scheduler
 
-Node = WorkerController
+Node: TypeAlias = WorkerController
 INPUT_KEY = "npu"
 _TICK_SECONDS = 0.1
 _CONNECTION_ERRORS = (OSError, EOFError, execnet.RemoteError, execnet.HostNotFound)

@@ -24,6 +24,7 @@ class AscendTarget(Target):
     name = "ascend"
     device_type = "npu"
     visibility_variable = visibility.VARIABLE
+    import_source = "import torch\nimport torch_npu"
 
     def survey(self, thorough: bool = False) -> Survey:
         return survey_in_child(look, thorough)

@@ -70,6 +70,14 @@ def npu_seed(request: pytest.FixtureRequest) -> int:
 
 
 @pytest.fixture
+def npu_listed(request: pytest.FixtureRequest) -> bool:
+    """Whether an expectation lists this test, so that a failure is no news and not worth shrinking."""
+    from pytest_npu.plans import LISTED
+
+    return bool(request.node.stash.get(LISTED, False))
+
+
+@pytest.fixture
 def npu_checker(request: pytest.FixtureRequest, npu_target: Target, npu_device: torch.device) -> Iterator[Checker]:
     """Checks many cases at once, packed into few compiles. It compiles only if the test also uses `npu_backend`."""
     from npu_conformance import compiling

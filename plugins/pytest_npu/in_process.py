@@ -6,7 +6,7 @@ import pytest
 
 from pytest_npu.execution import Execution
 from pytest_npu.ledger import Ledger
-from pytest_npu.plans import plan_of
+from pytest_npu.plans import LISTED, plan_of
 
 
 class InProcess:
@@ -25,6 +25,7 @@ class InProcess:
         if reason := ledger.stopped or ledger.blocked(plan.backend):
             ledger.abandon(plan, reason)
             return True
+        item.stash[LISTED] = ledger.is_listed(plan)
         result, reports = self._execution.run(item, lambda: self._next_to_run(item, nextitem))
         result.host = ledger.run.info.host
         ledger.settle(plan, result, reports)

@@ -113,6 +113,9 @@ class Ledger:
             return f"the preflight of {backend} failed: {result.message}"
         return None
 
+    def is_listed(self, plan: Plan) -> bool:
+        return self._expectations.match(plan.id, plan.backend) is not None
+
     def hold_for_rerun(self, plan: Plan, result: Result, reports: Reports) -> bool:
         """Whether this failure is to be tried again in a fresh process. If so, `settle` gets the second result."""
         entry = self._expectations.match(plan.id, plan.backend)

@@ -93,6 +93,7 @@ def plan_of(item: pytest.Item) -> Plan:
 
 
 _PLAN = pytest.StashKey[Plan]()
+LISTED = pytest.StashKey[bool]()  # an expectation lists the test
 DISTRIBUTION = pytest.StashKey[str]()  # the controller's --dist, which xdist hides from its workers
 
 

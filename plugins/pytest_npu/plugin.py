@@ -15,6 +15,7 @@ from pytest_npu.fixtures import (  # noqa: F401
     npu_device,
     npu_devices,
     npu_dtype,
+    npu_listed,
     npu_seed,
     npu_target,
 )

@@ -19,7 +19,7 @@ _SMOKE_WITH_GRADIENTS = """
     tanh mul nn.functional.gelu nn.functional.silu softmax nn.functional.layer_norm amax index_select where mm
 """.split()  # noqa: SIM905
 _SMOKE_FORWARD_ONLY = """
-    add sub div.no_rounding_mode pow neg abs exp log sqrt rsqrt sin cos sigmoid erf floor clamp maximum eq lt
+    add sub div.no_rounding_mode pow neg abs exp log sqrt rsqrt sin cos sigmoid log1p floor clamp maximum eq lt
     bitwise_and remainder nn.functional.relu sum mean var argmax cumsum log_softmax bmm addmm cat gather scatter_add
     masked_fill tril flip sort topk nn.functional.embedding nn.functional.linear nn.functional.conv2d
     nn.functional.max_pool2d nn.functional.cross_entropy

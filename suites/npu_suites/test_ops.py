@@ -9,7 +9,8 @@ from npu_conformance.checking import Checker
 from npu_conformance.operators import Operator
 from npu_suites.ops_matrix import Samples, parametrize_operators
 
-pytestmark = pytest.mark.ops
+# Samples provoke warnings on purpose, such as that of a variance over one element.
+pytestmark = [pytest.mark.ops, pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")]
 pytest_generate_tests = parametrize_operators
 
 

@@ -162,7 +162,7 @@ class Scheduler:
                 worker.before_teardown = fields["so_far"]
                 if worker.job and not worker.job.plan.fresh and not self._stopping:
                     worker.promised = self._queue.take(worker.profile, worker)
-                self._xdist.answer(node, worker.promised and worker.promised.index)
+                self._xdist.tell(node, worker.promised and worker.promised.index)
             case "result":
                 worker.result = plain.to_result(fields)
 
@@ -246,6 +246,7 @@ class Scheduler:
             worker.job, worker.job_began, worker.promised = job, None, None
             worker.phase, worker.used = Phase.BUSY, True
             worker.allow(_STARTING_SECONDS)
+            self._xdist.tell(worker.node, self._ledger.is_listed(job.plan))
             self._xdist.run(worker.node, job.index)
         elif not self._queue.is_held_back_for(worker.profile):
             self._retire(worker)

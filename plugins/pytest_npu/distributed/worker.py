@@ -19,7 +19,7 @@ from pytest_npu import runtime
 from pytest_npu.clock import Clock
 from pytest_npu.distributed import agent, xdist_internals
 from pytest_npu.execution import Execution
-from pytest_npu.plans import DISTRIBUTION, plan_of
+from pytest_npu.plans import DISTRIBUTION, LISTED, plan_of
 from pytest_npu.pytest_internals import capture_stderr_in
 from pytest_npu.settings import npu_settings
 
@@ -100,7 +100,9 @@ class Worker(Clock):
                 self._send("plans", rows=rows)
 
     def _run(self, index: int) -> None:
-        self._config.hook.pytest_runtest_protocol(item=self._items[index], nextitem=None)
+        item = self._items[index]
+        item.stash[LISTED] = self._channel.receive()
+        self._config.hook.pytest_runtest_protocol(item=item, nextitem=None)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> bool:

@@ -167,7 +167,7 @@ class Session(DSession):
         with contextlib.suppress(OSError):  # its death is on the way to the scheduler
             node.send_runtest_some([index])
 
-    def answer(self, node: Node, value: object) -> None:
+    def tell(self, node: Node, value: object) -> None:
         with contextlib.suppress(OSError):
             node.npu_channel.send(value)  # type: ignore[attr-defined]
 

@@ -73,7 +73,7 @@ def test_a_backend_that_the_wheel_lacks_is_refused(install):
 def test_what_triton_lacks(install, tmp_path, folder, source, lacks):
     (tmp_path / "triton/backends" / folder).mkdir(parents=True)
     (tmp_path / "triton/__init__.py").write_text(source)
-    with mock.patch.dict(sys.modules):
+    with mock.patch.dict(sys.modules, torch_npu=types.ModuleType("torch_npu")):
         sys.modules.pop("triton", None)
         found = survey_backends(install(TABLE))["triton"]
     assert lacks in found

@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 
@@ -54,6 +55,24 @@ def test_the_survey_says_what_to_install():
     (problem,) = survey.problems
     assert f"torch_npu is not installed for {sys.executable}" in problem
     assert f"torch-npu=={survey.versions['torch'].partition('+')[0]}.*" in problem
+
+
+@pytest.mark.parametrize(
+    ("build", "words"),
+    [
+        ("__version__ = '2.14.1+cu130'; cuda = '13.0'", "torch 2.14.1+cu130 is built for CUDA"),
+        ("__version__ = '2.14.0'; cuda = None; hip = '7.0'", "torch 2.14.0 is built for ROCm"),
+        ("__version__ = '2.13.0+cpu'; cuda = None", "is built for torch 2.14.0"),
+    ],
+    ids=["cuda", "rocm", "another line"],
+)
+def test_the_wrong_torch_is_diagnosed_without_an_import_that_would_crash(tmp_path, monkeypatch, build, words):
+    for package, version in (("torch", build), ("torch_npu", "__version__ = '2.14.0'")):
+        touch(tmp_path / package / "__init__.py").write_text("import os; os._exit(134)")
+        touch(tmp_path / package / "version.py").write_text(version)
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(tmp_path), *sys.path]))
+    (problem,) = AscendTarget().survey().problems
+    assert words in problem
 
 
 @pytest.mark.parametrize(

@@ -153,7 +153,7 @@ def test_cann_not_sourced(stand_in, unset, cause):
     assert "ascendc" in survey.backends
 
 
-def test_a_cuda_build_of_torch(stand_in, tmp_path):
+def test_the_wheels_refusal_of_a_second_accelerator(stand_in, tmp_path):
     """The refusal is the wheel's own. Only torch's answer to its question is changed."""
     (tmp_path / "sitecustomize.py").write_text(AS_IF_BUILT_FOR_CUDA)
     (problem,) = survey_from_controller(stand_in, PYTHONPATH=str(tmp_path)).problems

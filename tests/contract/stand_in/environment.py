@@ -47,6 +47,12 @@ class StandIn:
             *(f"import site; site.addsitedir({folder!r})" for folder in base_folders),
             "import stand_in_startup",
         ]
+        files = {
+            "stand_in.pth": "\n".join(lines) + "\n",
+            # pytest then finds the checkout's plugin from any folder, whether or not the base has it installed.
+            "stand_in-0.dist-info/METADATA": "Metadata-Version: 2.1\nName: stand-in\nVersion: 0\n",
+            "stand_in-0.dist-info/entry_points.txt": "[pytest11]\nnpu = pytest_npu.plugin\n",
+        }
 
         def build(folder: Path) -> None:
             run_step("make a virtual environment", python, "-m", "venv", "--without-pip", folder)
@@ -54,9 +60,11 @@ class StandIn:
             # Links, not path entries: the wheel looks for its acl.json in a torch_npu folder beside torch's.
             for entry in (*wheel.iterdir(), Path(torch).parent):
                 (packages / entry.name).symlink_to(entry)
-            (packages / "stand_in.pth").write_text("\n".join(lines) + "\n")
+            for name, text in files.items():
+                (packages / name).parent.mkdir(exist_ok=True)
+                (packages / name).write_text(text)
 
-        return cls(cached("venv", (release, wheel, torch, lines), build) / "bin/python", wheel, cann, Path(prefix))
+        return cls(cached("venv", (release, wheel, torch, files), build) / "bin/python", wheel, cann, Path(prefix))
 
     def environment(self, changes: Mapping[str, str | None] | None = None) -> dict[str, str]:
         """This process's variables, as sourcing CANN's set_env.sh would leave them. None unsets one."""

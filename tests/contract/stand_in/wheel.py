@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shutil
 import sys
 from collections.abc import Sequence
@@ -24,20 +25,22 @@ class Mutation:
 
 
 def install_wheel(python: str, version: str) -> Path:
+    if not re.fullmatch(r"[0-9][\w.+]*", version):
+        raise StandInError(f"{version!r} is not a version of torch-npu, such as {PINNED_VERSION}.")
+
     def install(folder: Path) -> None:
         print(f"Installing torch-npu {version} for the stand-in, once.", file=sys.stderr)
         # No dependencies: torch is the base environment's. The wheel imports yaml, which torch does not bring.
-        options = ["--quiet", "--no-deps", "--no-compile", "--only-binary=:all:", f"--target={folder}"]
+        options = ["--quiet", "--no-deps", "--only-binary=:all:", f"--target={folder}"]
         run_step("install the wheel", python, "-m", "pip", "install", *options, f"torch-npu=={version}", "pyyaml")
 
     abi = run_step("start Python", python, "-c", "import sysconfig; print(sysconfig.get_config_var('SOABI'))")
-    return cached("wheel", (version, abi), install)
+    return cached(f"wheel-{version}", abi, install)
 
 
 def mutate_wheel(installed: Path, mutations: Sequence[Mutation]) -> Path:
     def copy(folder: Path) -> None:
-        ignore = shutil.ignore_patterns("__pycache__")
-        shutil.copytree(installed, folder, copy_function=_link_or_copy, ignore=ignore, dirs_exist_ok=True)
+        shutil.copytree(installed, folder, copy_function=_link_or_copy, dirs_exist_ok=True)
         for mutation in mutations:
             _apply(mutation, (folder / "torch_npu").resolve())
 
@@ -52,6 +55,8 @@ def _apply(mutation: Mutation, package: Path) -> None:
     if (count := content.count(mutation.old.encode())) != 1:
         raise StandInError(f"{mutation.old!r} occurs {count} times in {mutation.path}, and must occur once.")
     file.unlink()  # it is a hard link into the unmodified wheel
+    for stale in file.parent.glob(f"__pycache__/{file.stem}.*.pyc"):
+        stale.unlink()
     file.write_bytes(content.replace(mutation.old.encode(), mutation.new.encode()))
 
 

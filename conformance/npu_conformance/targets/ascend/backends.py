@@ -72,6 +72,8 @@ def _triton_gap(for_ascend: bool) -> str | None:
         return "triton-ascend"
     if for_ascend and not any(Path(at, "backends/ascend").is_dir() for at in spec.submodule_search_locations or ()):
         return "triton-ascend (the installed triton has no Ascend backend)"
+    if "torch_npu" not in sys.modules:
+        return None  # Triton may import it, and where that has not worked, it can end the process
     try:
         importlib.import_module("triton")
     except Exception as error:

@@ -5,12 +5,14 @@ from __future__ import annotations
 import re
 import shlex
 import sys
+from collections.abc import Mapping
 
 from npu_conformance.targets.ascend import machine
 
 _MISSING_LIBRARY = re.compile(r"(lib[\w.+-]+): cannot open shared object file")
 _CANN_LIBRARY = re.compile(r"lib(?:hccl|hcomm|ascend|acl|ge_|graph|opapi|nnopbase|runtime|msprof)")
 _DRIVER_LIBRARY = re.compile(r"lib(?:ascend_hal|drv)")
+_ACCELERATORS = {"cuda": "CUDA", "hip": "ROCm", "xpu": "XPU"}
 _RELEASE = re.compile(r"(\d+\.\d+)(?:\.\d+)?")
 
 
@@ -35,6 +37,12 @@ def other_torch(torch_version: str | None, wheel_version: str | None) -> str | N
     )
 
 
+def other_build(torch_build: Mapping[str, object]) -> str | None:
+    """`torch_build` is the contents of `torch.version`."""
+    kind = next((name for key, name in _ACCELERATORS.items() if torch_build.get(key)), None)
+    return kind and _needs_cpu_build(str(torch_build["__version__"]), kind)
+
+
 def failed_import(error: BaseException, torch_version: str | None) -> str:
     """Why torch or torch_npu did not import."""
     # torch wraps the errors of the extensions that it loads by itself.
@@ -46,10 +54,7 @@ def failed_import(error: BaseException, torch_version: str | None) -> str:
     library = missing.group(1) if missing else ""
 
     if "Two accelerators cannot be used" in message:
-        return (
-            f"torch {torch_version} is built for another accelerator, such as CUDA, and torch_npu needs the CPU "
-            f"build. Replace it with the CPU build of the same version. ({original})"
-        )
+        return f"{_needs_cpu_build(torch_version, 'another accelerator')} ({original})"
     if _DRIVER_LIBRARY.match(library):
         return (
             "The Ascend driver's libraries are not found. Install the driver (in a container, mount "
@@ -74,6 +79,13 @@ def no_cards() -> str:
         "No Ascend card was found, and no driver or /dev/davinci* device node. Install the driver and check "
         "`npu-smi info`; a container needs the device nodes passed in. With no Ascend card, use --npu-target=sim "
         "from a Python without torch_npu."
+    )
+
+
+def _needs_cpu_build(torch_version: str | None, accelerator: str) -> str:
+    return (
+        f"torch {torch_version} is built for {accelerator}, and torch_npu needs the CPU build. Replace it with the CPU "
+        "build of the same version: on x86-64, that is not the one that a plain `pip install torch` gives."
     )
 
 

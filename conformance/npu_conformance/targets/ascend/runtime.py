@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import ctypes
 import importlib
-import importlib.metadata
+import importlib.util
 import os
+import runpy
 import sys
+from pathlib import Path
 from typing import Any
 
 from npu_conformance.errors import SetupError
@@ -18,13 +20,14 @@ _STAND_IN_MARKER = "pytestNpuStandIn"
 
 
 def torch_version() -> str | None:
-    """Known even where `import torch` fails."""
-    if "torch" in sys.modules:
-        return str(sys.modules["torch"].__version__)
-    try:
-        return importlib.metadata.version("torch")
-    except importlib.metadata.PackageNotFoundError:
-        return None
+    return _torch_build().get("__version__")
+
+
+def _torch_build() -> dict[str, Any]:
+    """The contents of `torch.version`, known even where `import torch` fails."""
+    spec = importlib.util.find_spec("torch")
+    file = Path(spec.origin).with_name("version.py") if spec and spec.origin else None
+    return runpy.run_path(str(file)) if file and file.is_file() else {}
 
 
 def load() -> Any:
@@ -33,7 +36,8 @@ def load() -> Any:
         wheel = Wheel.installed()
         if wheel is None:
             raise SetupError(diagnosis.not_installed(torch_version()))
-        if problem := diagnosis.other_torch(torch_version(), wheel.version):
+        # Found out beforehand, because with the wrong torch the import can abort the process.
+        if problem := diagnosis.other_torch(torch_version(), wheel.version) or diagnosis.other_build(_torch_build()):
             raise SetupError(problem)
     try:
         # torch first: older wheels leave autoloading off, for child processes too, when they are imported before it.

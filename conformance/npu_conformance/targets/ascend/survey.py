@@ -18,7 +18,7 @@ def look(thorough: bool) -> Survey:
         _ask_runtime(runtime.load(), survey, thorough)
     except SetupError as error:
         survey.problems.append(str(error))
-    # Last, because a toolchain may import torch_npu, and only the first attempt at that fails with its true cause.
+    # Last, because toolchains are tried out only where torch_npu has loaded.
     if wheel := Wheel.installed():
         survey.versions["torch_npu"] = wheel.version or "not known"
         survey.backends = backends.survey_backends(wheel)

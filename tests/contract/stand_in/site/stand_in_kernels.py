@@ -51,6 +51,7 @@ def _operators() -> Iterator[tuple[str, torch._ops.OpOverload]]:
 
 def _host_kernel(name: str, op: torch._ops.OpOverload) -> Callable[..., Any]:
     is_random = torch.Tag.nondeterministic_seeded in op.tags
+    on_cpu = _matmul_backward if name == "matmul_backward" else op
 
     def kernel(*args: Any, **kwargs: Any) -> Any:
         leaves = tree_leaves((args, kwargs))
@@ -58,13 +59,28 @@ def _host_kernel(name: str, op: torch._ops.OpOverload) -> Callable[..., Any]:
         call = _HostCall(device, dropped=_queue_is_on() and not _passes_through_queue(device))
         host_args, host_kwargs = tree_map(call.to_host, (args, kwargs))
         with _seeded_from_device(device, leaves) if is_random else contextlib.nullcontext():
-            return tree_map_only(torch.Tensor, call.to_device, op(*host_args, **host_kwargs))
+            return tree_map_only(torch.Tensor, call.to_device, on_cpu(*host_args, **host_kwargs))
 
     # Dynamo would trace this as the user's code when an operator runs eagerly inside a compiled function.
     # torch.compiler.disable would load Dynamo.
     skip = eval_frame._FrameAction.SKIP
     eval_frame.set_code_exec_strategy(kernel.__code__, eval_frame._FrameExecStrategy(skip, skip))
     return kernel
+
+
+def _matmul_backward(
+    gradient: torch.Tensor, left: torch.Tensor, right: torch.Tensor, wanted: list[bool]
+) -> tuple[torch.Tensor | None, torch.Tensor | None]:
+    """torch_npu differentiates matmul as one operator. The CPU takes it apart first, and so has no such kernel."""
+    a, b = left, right
+    if b.dim() == 1:
+        b, gradient = b.unsqueeze(-1), gradient.unsqueeze(-1)
+    if a.dim() == 1:
+        a, gradient = a.unsqueeze(0), gradient.unsqueeze(-2)
+    return (
+        (gradient @ b.mH).sum_to_size(a.shape).reshape(left.shape) if wanted[0] else None,
+        (a.mH @ gradient).sum_to_size(b.shape).reshape(right.shape) if wanted[1] else None,
+    )
 
 
 class _HostCall:

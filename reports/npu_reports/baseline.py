@@ -54,6 +54,8 @@ def write_baseline(run: Run, path: Path, *, reason: str = "", per_chip: bool = F
 
     after = Expectations(Listing(parse_entries(kept), environment), Listing(shipped_entries(), environment))
     unlisted = [result for result in tested if not _accepts(after.match(result.id, result.backend), result)]
+    unwritable = [result.id for result in unlisted if not _writable(result.id)]
+    unlisted = [result for result in unlisted if _writable(result.id)]
     conditions = _conditions(environment, per_chip)
     new = list(_new_entries(unlisted, run, before, reason, conditions))
     text = "\n".join([kept.text.rstrip("\n") + "\n", *new])
@@ -63,7 +65,14 @@ def write_baseline(run: Run, path: Path, *, reason: str = "", per_chip: bool = F
         with replacing(path) as file:
             file.write(text.replace("\n", "\r\n" if "\r\n" in original else "\n").encode())
     removed = [test for entry, tests in stale.items() for test in entry.tests if test in tests]
-    return Update([result.id for result in unlisted], removed, _still_red(run))
+    return Update(
+        [result.id for result in unlisted], removed, _still_red(run) + [one_line(repr(test)) for test in unwritable]
+    )
+
+
+def _writable(test_id: str) -> bool:
+    """TOML cannot hold a lone surrogate, and ids are read without the space around them."""
+    return test_id == test_id.strip() != "" and not re.search("[\ud800-\udfff]", test_id)
 
 
 def _accepts(entry: Entry | None, result: Result) -> bool:
@@ -115,7 +124,7 @@ def _new_entries(
         else:
             unexplained.append(result)
     for cause in group_by_cause(unexplained, run.results.values()):
-        explained[cause.outcome, f"Not yet explained: {cause.summary or cause.outcome}", ""] += cause.results
+        explained[cause.outcome, f"Not yet explained; {cause.summary or cause.outcome}", ""] += cause.results
     for (outcome, why, link), group in explained.items():
         keys = {"outcome": outcome.value, "reason": why, "link": link, **conditions}
         lines = [f"{key} = {_quoted(printable(value))}\n" for key, value in keys.items() if value]
@@ -123,8 +132,7 @@ def _new_entries(
 
 
 def _test_line(results: list[Result]) -> str:
-    # TOML cannot hold a lone surrogate, so a wildcard takes its place.
-    ids = [_quoted(re.sub("[\ud800-\udfff]+", "*", escape(test))) for test in sorted(result.id for result in results)]
+    ids = [_quoted(escape(test)) for test in sorted(result.id for result in results)]
     return f"test = {ids[0]}\n" if len(ids) == 1 else "test = [\n" + "".join(f"    {test},\n" for test in ids) + "]\n"
 
 

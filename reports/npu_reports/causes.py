@@ -76,9 +76,7 @@ def _gist(result: Result) -> str:
 
 
 def _summary(key: _Trait | str, results: list[Result]) -> str:
-    example = one_line(results[0].message, 200)
-    if all(result.message == results[0].message for result in results):
-        text = example
-    else:
-        text = key if isinstance(key, str) else f"for example, {example}"
-    return text if isinstance(key, str) else f"{key[0]} {one_line(key[1], 80)}: {text}".removesuffix(": ")
+    text = one_line(results[0].message, 200)
+    if any(result.message != results[0].message for result in results):
+        text = f"such as: {text}"
+    return text if isinstance(key, str) else f"{key[0]} {one_line(key[1], 80)}, {text}".removesuffix(", ")

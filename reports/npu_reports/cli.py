@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import gc
 import io
 import os
 import sys
@@ -12,6 +11,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from npu_reports.baseline import write_baseline
+from npu_reports.collector import collector_paused
 from npu_reports.diff import GROWTH, diff_runs
 from npu_reports.diff_formats import FORMATS
 from npu_reports.errors import ReportError
@@ -29,15 +29,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    # A large run is millions of objects and no cycles: looking for them would take a third of the time.
-    gc.disable()
     try:
-        return int(options.command(options))
+        with collector_paused():
+            return int(options.command(options))
     except ReportError as error:
         print(f"npu-report: {printable(str(error))}", file=sys.stderr)
         return 2
-    finally:
-        gc.enable()
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from npu_reports import conditions
+from npu_reports.collector import collector_paused
 from npu_reports.expectations_file import FAILURES, PASS, Entry, read_entries
 from npu_reports.outcomes import Outcome
 from npu_reports.patterns import PatternIndex
@@ -23,19 +24,21 @@ class Listing:
     """The entries that hold in one environment."""
 
     def __init__(self, entries: Iterable[Entry], environment: Mapping[str, str]) -> None:
-        holding = (entry for entry in entries if conditions.hold(entry.conditions, environment))
+        holding = (entry for entry in entries if not entry.conditions or conditions.hold(entry.conditions, environment))
         self.items = [(entry, pattern) for entry in holding for pattern in entry.tests]
         self._index = PatternIndex(pattern for _, pattern in self.items)
         self._backends = environment.get("backend", "none").split(",")
 
     def all_for(self, test_id: str, backend: str | None) -> list[tuple[Entry, str]]:
         """The entries that fit the test, the one that wins first, each with its id or pattern that fits."""
-        fitting = [self.items[number] for number in self._index.matching(test_id)]
+        fitting = map(self.items.__getitem__, self._index.matching(test_id))
         return [item for item in fitting if self._backend_holds(item[0], backend)]
 
     def find(self, test_id: str, backend: str | None) -> tuple[Entry, str] | None:
-        fitting = self.all_for(test_id, backend) if self.items else []
-        return fitting[0] if fitting else None
+        for number in self._index.matching(test_id):
+            if self._backend_holds(self.items[number][0], backend):
+                return self.items[number]
+        return None
 
     def unused(self, test_ids: Iterable[str]) -> list[tuple[Entry, str]]:
         used = {number for test_id in test_ids for number in self._index.matching(test_id)}
@@ -76,6 +79,7 @@ def shipped_entries() -> list[Entry]:
     return [entry for path in sorted(KNOWN.glob("*.toml")) for entry in read_entries(path)]
 
 
+@collector_paused()
 def load_expectations(paths: Sequence[Path], environment: Mapping[str, str], *, shipped: bool = True) -> Expectations:
     own = [entry for path in paths for entry in read_entries(Path(path))]
     return Expectations(Listing(own, environment), Listing(shipped_entries() if shipped else [], environment))

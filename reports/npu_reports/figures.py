@@ -32,13 +32,21 @@ def nearest_cases(result: Result, limit: int) -> list[CaseFigures]:
     cases = result.cases
     if len(cases) <= 1:
         return cases
-    eager = [share_of_bound(case.eager_error, case.bound) or 0.0 for case in cases]
-    compiled = [share_of_bound(case.compiled_error, case.bound) or 0.0 for case in cases]
-    order = sorted(range(len(cases)), key=list(map(max, eager, compiled)).__getitem__, reverse=True)
-    worst = {shares.index(max(shares)) for shares in (eager, compiled) if any(shares)}
-    kept = worst.union([index for index in order if index not in worst][: max(limit - len(worst), 0)])
+    nearness = []
+    worst_eager = worst_compiled = 0.0
+    worst = {}
+    for index, case in enumerate(cases):
+        eager = share_of_bound(case.eager_error, case.bound) or 0.0
+        compiled = share_of_bound(case.compiled_error, case.bound) or 0.0
+        if eager > worst_eager:
+            worst_eager, worst["eager"] = eager, index
+        if compiled > worst_compiled:
+            worst_compiled, worst["compiled"] = compiled, index
+        nearness.append(-eager if eager > compiled else -compiled)
+    kept = set(worst.values())
+    order = sorted(range(len(cases)), key=nearness.__getitem__)
+    for index in order:
+        if len(kept) >= limit:
+            break
+        kept.add(index)
     return [cases[index] for index in order if index in kept]
-
-
-def format_figure(value: float | None) -> str:
-    return "-" if value is None else f"{value:.3g}"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
+from npu_reports.collector import collector_paused
 from npu_reports.errors import ReportError
 from npu_reports.files import encoding_of, read_start, replacing
 from npu_reports.journal import read_journal
@@ -16,6 +17,7 @@ PAGE = "index.html"
 REPRO = "repro"
 
 
+@collector_paused()
 def write_reports(run: Run, folder: Path, *, junit_copy: Path | None = None, case_properties: bool = False) -> None:
     """Write junit.xml and index.html. One file that cannot be written does not keep the others from it."""
     from npu_reports.junit import render_junit

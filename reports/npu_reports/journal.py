@@ -17,7 +17,7 @@ FORMAT = "pytest-npu-results"
 VERSION = 1
 
 # allow_nan=False keeps the JSON strict, and the ASCII escapes carry lone surrogates.
-_encode = json.JSONEncoder(allow_nan=False, separators=(",", ":")).encode
+_encode = json.JSONEncoder(allow_nan=False, check_circular=False, separators=(",", ":")).encode
 
 
 def _line(kind: str, **fields: Any) -> bytes:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import io
 import math
 import zlib
@@ -12,7 +13,7 @@ from junitparser import Error, Failure, Properties, Property, Skipped, SystemErr
 from junitparser.xunit2 import FlakyFailure, JUnitXml, TestCase, TestSuite
 
 from npu_reports import junit_words as words
-from npu_reports.figures import format_figure, nearest_cases
+from npu_reports.figures import nearest_cases
 from npu_reports.outcomes import Outcome
 from npu_reports.records import CaseFigures, Result, Run
 from npu_reports.text import bounded, one_line
@@ -80,8 +81,10 @@ def _document(run: Run, allowance: _Allowance, attachment_prefix: str, case_prop
     root.tests, root.errors = tests.tests + len(run.problems), tests.errors + len(run.problems)
     root.failures, root.time = tests.failures, tests.time
     buffer = io.BytesIO()
-    root.write(buffer)
-    return buffer.getvalue()
+    with io.BufferedWriter(buffer) as writer:  # ElementTree writes much faster to what cannot be read from
+        root.write(writer)
+        writer.flush()
+        return buffer.getvalue()
 
 
 def _run_properties(run: Run, attachment_prefix: str) -> dict[str, str]:
@@ -118,6 +121,7 @@ def _problem_suite(title: str, problems: list[str]) -> TestSuite:
     return suite
 
 
+@functools.cache
 def _element_for(outcome: Outcome) -> type | None:
     if outcome is Outcome.PASS:
         return None
@@ -127,11 +131,13 @@ def _element_for(outcome: Outcome) -> type | None:
 
 
 def _case(result: Result, allowance: _Allowance, attachment_prefix: str, case_properties: bool) -> TestCase:
-    case = TestCase(_name(result.id), _classname(result.id), _seconds(result))
+    case = TestCase(_name(result.id), _classname(result.id.partition("[")[0]), _seconds(result))
     facts = _facts(result)
     cases = nearest_cases(result, allowance.cases)
     if case_properties:
-        case.append(_properties({**result.properties, **facts, **_figure_properties(result, cases)}))
+        case.append(
+            _properties({**result.properties, "outcome": result.outcome.value, **facts, **_figure_properties(cases)})
+        )
     if element := _element_for(result.outcome):
         verdict = element(_message(result, min(allowance.text, 1000)), result.outcome.value)
         if result.outcome.fails_run:
@@ -144,9 +150,11 @@ def _case(result: Result, allowance: _Allowance, attachment_prefix: str, case_pr
     lines = [_figures_line(figures) for figures in cases]
     if len(cases) < len(result.cases):
         lines.append(f"({len(result.cases) - len(cases)} more cases in results.jsonl)")
-    lines += [f"{name}: {_line(value, 1000)}" for name, value in facts.items()]
-    lines += [f"{words.NOTE}: {_line(note)}" for note in result.notes[:10]]
-    lines += [f"{words.ATTACHMENT}{_line(attachment_prefix + path, 4000)}]]" for path in result.attachments[:20]]
+    lines += map(_fact_line, facts.items())
+    for note in result.notes[:10]:
+        lines.append(f"{words.NOTE}: {_line(note)}")
+    for path in result.attachments[:20]:
+        lines.append(f"{words.ATTACHMENT}{_line(attachment_prefix + path, 4000)}]]")
     if lines:
         case.append(SystemOut("\n".join(lines)))
     if result.output and result.outcome.fails_run:
@@ -161,8 +169,9 @@ def _name(test: str) -> str:
     return f"{one_line(test, 1900)} #{zlib.crc32(test.encode('utf-8', 'surrogatepass')):08x}"
 
 
-def _classname(test: str) -> str:
-    path, *scopes = test.partition("[")[0].split("::")
+@functools.lru_cache(4096)
+def _classname(function: str) -> str:
+    path, *scopes = function.split("::")
     return one_line(".".join([path.removesuffix(".py").replace("/", "."), *scopes[:-1]]))
 
 
@@ -206,19 +215,23 @@ def _facts(result: Result) -> dict[str, str]:
     return {name: value for name, value in facts.items() if value}
 
 
-def _figures(case: CaseFigures) -> dict[str, str]:
-    figures = {name: format_figure(value) for name in words.FIGURES if (value := getattr(case, name)) is not None}
-    return figures if case.kernels is None else {**figures, "kernels": str(case.kernels)}
+@functools.lru_cache(4096)
+def _fact_line(fact: tuple[str, str]) -> str:
+    return f"{fact[0]}: {_line(fact[1], 1000)}"
 
 
 def _figures_line(case: CaseFigures) -> str:
-    figures = ", ".join(f"{name.replace('_', ' ')} {value}" for name, value in _figures(case).items())
-    return f"{words.CASE}{_line(case.name, 60)}: {figures or '-'}"
+    figures = [
+        f"{label} {value:.3g}" for label, name in words.FIGURES.items() if (value := getattr(case, name)) is not None
+    ]
+    if case.kernels is not None:
+        figures.append(f"kernels {case.kernels}")
+    return f"{words.CASE}{_line(case.name, 60)}: {', '.join(figures) or '-'}"
 
 
-def _figure_properties(result: Result, cases: list[CaseFigures]) -> dict[str, str]:
-    nearest = _figures(cases[0]) if cases else {}
-    return {"outcome": result.outcome.value, **{name: nearest[name] for name in words.FIGURES if name in nearest}}
+def _figure_properties(cases: list[CaseFigures]) -> dict[str, str]:
+    values = {name: getattr(case, name) for case in cases[:1] for name in words.FIGURES.values()}
+    return {name: f"{value:.3g}" for name, value in values.items() if value is not None}
 
 
 def _line(text: str, limit: int = 300) -> str:

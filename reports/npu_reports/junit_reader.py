@@ -212,6 +212,6 @@ def _case_figures(line: str) -> CaseFigures:
         label, _, value = figure.rpartition(" ")
         if label == "kernels":
             case.kernels = int(value)
-        elif (attribute := label.replace(" ", "_")) in words.FIGURES:
-            setattr(case, attribute, float(value))
+        elif label in words.FIGURES:
+            setattr(case, words.FIGURES[label], float(value))
     return case

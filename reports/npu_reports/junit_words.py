@@ -19,6 +19,11 @@ RERUN = "Rerun: "
 
 # In system-out.
 CASE = "case "
-FIGURES = ("eager_error", "compiled_error", "difference", "bound")
+FIGURES = {
+    "eager error": "eager_error",
+    "compiled error": "compiled_error",
+    "difference": "difference",
+    "bound": "bound",
+}
 NOTE = "note"
 ATTACHMENT = "[[ATTACHMENT|"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
+import operator
 import sys
 from typing import Any
 
@@ -12,6 +13,8 @@ from npu_reports.records import CaseFigures, Result, RunInfo
 
 _OUTCOMES = {outcome.value: outcome for outcome in Outcome}
 _RESULT_FIELDS = [entry.name for entry in dataclasses.fields(Result)]
+_result_values = operator.attrgetter(*_RESULT_FIELDS)
+_FLOAT_OR_NONE = {float, type(None)}
 _REQUIRED: Any = object()
 _JSON_NAMES = {str: "a string", int: "an integer", bool: "true or false", list: "a list", dict: "an object"}
 
@@ -24,7 +27,7 @@ def from_number(value: float | None) -> float | str | None:
 
 
 def from_result(result: Result) -> dict[str, Any]:
-    data = {name: getattr(result, name) for name in _RESULT_FIELDS}
+    data = dict(zip(_RESULT_FIELDS, _result_values(result), strict=True))
     data["duration"] = from_number(result.duration)
     data["properties"] = _texts(result.properties)
     data["cases"] = [
@@ -111,14 +114,13 @@ def list_of(data: dict[str, Any], name: str, kind: type) -> list[Any]:
 
 
 def _case(data: dict[str, Any]) -> CaseFigures:
-    return CaseFigures(
-        sys.intern(field(data, "name", str)),
-        _number(data, "eager_error"),
-        _number(data, "compiled_error"),
-        _number(data, "difference"),
-        _number(data, "bound"),
-        field(data, "kernels", int, None),
-    )
+    get = data.get
+    eager, compiled, difference, bound = get("eager_error"), get("compiled_error"), get("difference"), get("bound")
+    if not {type(eager), type(compiled), type(difference), type(bound)} <= _FLOAT_OR_NONE:
+        eager, compiled = _number(data, "eager_error"), _number(data, "compiled_error")
+        difference, bound = _number(data, "difference"), _number(data, "bound")
+    name = sys.intern(field(data, "name", str))
+    return CaseFigures(name, eager, compiled, difference, bound, field(data, "kernels", int, None))
 
 
 def _number(data: dict[str, Any], name: str) -> float | None:
@@ -142,4 +144,4 @@ def _outcome(name: str) -> Outcome:
 
 
 def _texts(values: dict[Any, Any]) -> dict[str, str]:
-    return {str(name): str(value) for name, value in values.items()}
+    return {str(name): str(value) for name, value in values.items()} if values else {}

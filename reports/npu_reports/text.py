@@ -29,6 +29,8 @@ def bounded(text: str, limit: int) -> str:
 
 
 def one_line(text: str, limit: int = 300) -> str:
+    if len(text) <= limit and text.isprintable():
+        return text
     line = " ".join(printable(text[: limit * 4]).split())
     return line if len(line) <= limit and len(text) <= limit * 4 else line[: limit - 3] + "..."
 

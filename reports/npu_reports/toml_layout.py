@@ -46,7 +46,7 @@ class Section:
 class Source:
     def __init__(self, path: Path, text: str) -> None:
         self.path = path
-        self.text = re.sub(r"\r+\n?", "\n", text)
+        self.text = re.sub(r"\r+\n?", "\n", text) if "\r" in text else text
 
     @functools.cached_property
     def sections(self) -> list[Section]:
@@ -94,8 +94,11 @@ class Source:
         return "".join(parts)
 
     def _comments_of(self, section: Section) -> str:
-        comments = "".join(self.text[start:end] + "\n" for start, end in section.comments)
-        return comments + "\n" if comments and self.text.endswith("\n\n", 0, section.end) else comments
+        kept = ""
+        following = [*(start for start, _ in section.comments), section.end][1:]
+        for (start, end), next_start in zip(section.comments, following, strict=True):
+            kept += self.text[start:end] + ("\n\n" if "\n\n" in self.text[end:next_start] else "\n")
+        return kept
 
     def _cut(self, section: Section, items: list[Span]) -> str:
         parts, position = [], section.start

@@ -407,14 +407,14 @@ function drawKernels() {
   const generated = (backend) => ({ compiled }) => {
     const own = compiled.filter((test) => test.backend === backend);
     const some = own.filter((test) => test.kernels).length;
-    return own.length ? [backends.length < 3 && bar(some / own.length), `${some} of ${own.length}`] : "–";
+    return own.length ? [`${some} of ${own.length}`, backends.length < 3 && bar(some / own.length)] : "–";
   };
   return operators.length && table([
     ["Operator", "text", (operator) => [
       link(operator.name, () => focusOn(operator.name, operator.group)),
       operator.fallbacks.length && el("div", { class: "sub" }, `On the CPU: ${someOf(operator.fallbacks, 4)}`),
     ]],
-    ...backends.map((backend) => [`Tests with ${backend} kernels`, "number", generated(backend)]),
+    ...backends.map((backend) => [`With ${backend} kernels`, "number", generated(backend)]),
   ], operators, 10);
 }
 

@@ -1,0 +1,160 @@
+import math
+import os
+
+import pytest
+from headless_chromium import browser_tab, find_chromium
+from report_builders import AWKWARD, full_result, op, run_of
+
+from npu_reports.folder import write_reports
+from npu_reports.outcomes import Outcome
+from npu_reports.records import CaseFigures, Result
+
+TANH = full_result()
+RUN = run_of(
+    TANH,
+    op("tanh", cards=[0], cases=[CaseFigures("x", 1e-7, None, None, 1e-5)]),
+    op("sin", cards=[0], cases=[CaseFigures("x", 0.9, None, None, 1.0)]),
+    op("sin", backend="ascendc", kernels=0, cards=[0]),
+    op("sin", backend="triton", kernels=3, cards=[0]),
+    op("exp", "wrong-eager", "bfloat16", cases=[CaseFigures("x", math.nan, None, None, 0.0)]),
+    *(op(f"op{n}", "unsupported", "int8", message=f"op{n} is not implemented") for n in range(40)),
+    unreached=["test_mine.py::test_late"],
+    problems=["card 3 was retired"],
+    stand_in="C++ kernels for ascendc",
+)
+
+
+@pytest.fixture(scope="module")
+def tab():
+    if find_chromium() is None:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("Chromium is not on PATH, and CHROMIUM is not set")
+    with browser_tab() as tab:
+        yield tab
+
+
+@pytest.fixture
+def show(tab, tmp_path):
+    def show(run=RUN, **view):
+        write_reports(run, tmp_path)
+        tab.open(tmp_path / "index.html", **view)
+        return tab
+
+    yield show
+    assert tab.seen("Runtime.exceptionThrown") + tab.seen("Log.entryAdded") == []
+    assert {event["request"]["url"] for event in tab.seen("Network.requestWillBeSent")} == {
+        (tmp_path / "index.html").as_uri()
+    }
+
+
+def test_the_verdict_and_the_environment_need_no_script(show, tab):
+    tab.call("Emulation.setScriptExecutionDisabled", value=True)
+    try:
+        show()
+    finally:
+        tab.call("Emulation.setScriptExecutionDisabled", value=False)
+    assert tab.texts("title") == ["Failed: pytest-npu ascend ascendc (SIMULATED: C++ kernels for ascendc)"]
+    assert tab.texts("#headline") == ["42 of 47 tests failed, 1 did not run, the run had 1 problem."]
+    assert "cann8.3.RC1" in tab.texts("#environment div")
+    assert tab.texts("#problems li") == ["card 3 was retired"] and tab.texts("#no-script")
+
+
+def test_a_plain_green_run_shows_no_empty_section(show):
+    page = show(run_of(Result("test_a.py::test_b", Outcome.PASS)))
+    assert page.texts("h1") == ["✓ Passed"]
+    assert page.texts("section:not([hidden]) > h2, #simulated, #no-script") == ["Tests"]
+
+
+def test_the_heat_map_sets_eager_beside_each_backend(show):
+    page = show()
+    assert page.texts(".heat .side") == ["eager", "compiled: ascendc", "eager", "compiled: triton"]
+    page.click("#heat .more")
+    assert page.texts('[title^="tanh float32"]') == ["✓", "WC"]
+    assert page.texts('[title^="sin float32"]') == ["≈", "○"]
+
+
+def test_every_outcome_has_letters_of_its_own(show):
+    marks = show(run_of(*(op(outcome.value, outcome) for outcome in Outcome))).texts("#counts .mark")
+    assert len(set(filter(None, marks))) == len(Outcome)
+
+
+def test_a_click_gives_the_figures_and_the_rerun_command(show):
+    page = show()
+    page.click("#list .link")
+    assert "✕ NaN" in page.texts("dialog[open] td")
+    page.click("dialog .close")
+    page.type("#search", "TANH ascendc")
+    page.click("#list .link")
+    assert page.texts("dialog[open] .rerun") == [TANH.rerun]
+    assert page.texts("dialog tbody tr:first-child td") == ["sample 1: x", "1.00e-7", "✕ 0.25", "0.24", "1.00e-5", "2"]
+    assert page.texts("dialog .caution b") == ["Unverified. "]
+    assert page.texts('dialog a[href="./repro/tanh.py"]') == ["repro/tanh.py"]
+
+
+def test_a_cell_and_a_mark_of_the_plot_open_their_test(show):
+    page = show(run_of(TANH))
+    for selector in (".heat .wrong-compiled", "svg .outside"):
+        page.click(selector)
+        assert page.texts("dialog[open] h2") == [TANH.id]
+        page.click("dialog .close")
+    middle = "(kind => { const box = document.querySelector('svg ' + kind).getBBox(); return box.y + box.height / 2 })"
+    assert page.evaluate(f"{middle}('.outside') < {middle}('.limit') && {middle}('.limit') < {middle}('.eager')")
+
+
+def test_causes_filters_and_search_narrow_the_list(show):
+    page = show()
+
+    def shown():
+        return int(page.texts("#matching")[0].split()[0])
+
+    page.click("#causes .link")
+    assert (shown(), len(page.texts("#list tbody tr"))) == (40, 25)
+    page.click("#list .more")
+    assert len(page.texts("#list tbody tr")) == 40
+    page.type("#search", "op3")
+    assert shown() == 11
+    page.click('[data-outcome="pass"]')
+    assert shown() == 4
+    page.evaluate("filters.backend.value = 'triton'; filters.backend.dispatchEvent(new Event('change'))")
+    assert shown() == 1
+
+
+def test_kernels_fallbacks_and_cards(show):
+    page = show()
+    assert page.texts("#kernels td") == ["tanhOn the CPU: aten::a, aten::b", "1 of 1", "–", "sin", "0 of 1", "1 of 1"]  # noqa: RUF001
+    assert page.texts("#cards td:nth-child(-n+3)") == ["0", "4", "0", "node1:2", "1", "1", "node1:3", "1", "1"]
+
+
+def test_markup_stays_text(show):
+    text = "<!--<script>" + AWKWARD
+    fields = dict.fromkeys(("message", "details", "output", "reason", "rerun", "operator", "dtype", "backend"), text)
+    result = Result(
+        text, Outcome.FAIL, notes=[text], attachments=[text], cases=[CaseFigures(text, 1, 1, 0, 1)], **fields
+    )
+    page = show(run_of(result, problems=[text], notices=[text], stand_in=text, chip=text))
+    page.click("#list .link")
+    assert page.texts("#markup") == []
+    assert all(
+        shown.startswith("<!--<script></script><b id=markup>&amp;") for shown in page.texts("dialog h2, pre, li")
+    )
+    assert len(page.texts("dialog h2, pre, li")) == 8
+
+
+CONTRASTS = """
+const light = (colour) => colour.match(/[\\d.]+/g).slice(0, 3).map((v) => (v /= 255) <= 0.04 ? v / 12.92 :
+  ((v + 0.055) / 1.055) ** 2.4).reduce((sum, v, i) => sum + v * [0.2126, 0.7152, 0.0722][i], 0.05);
+const behind = (node) => { const colour = getComputedStyle(node).backgroundColor;
+  return colour.startsWith("rgba") ? behind(node.parentElement) : colour };
+[light(behind(document.body)), Math.min(...[...document.querySelectorAll(".mark, .hint, .link, h1, #simulated")].map(
+  (node) => { const ratio = light(getComputedStyle(node).color) / light(behind(node));
+    return Math.max(ratio, 1 / ratio) }))]
+"""
+
+
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+def test_legible_in_light_and_dark_on_a_narrow_screen(show, scheme):
+    results = [op("a_long_name" * 8 + outcome, outcome, message="x" * 300, kernels=1, cards=[0]) for outcome in Outcome]
+    page = show(run_of(*results, TANH, stand_in="the simulator"), width=360, scheme=scheme)
+    background, least_contrast = page.evaluate(CONTRASTS)
+    assert (background < 0.2) == (scheme == "dark")
+    assert least_contrast >= 4.5
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360

@@ -6,6 +6,7 @@ import difflib
 import functools
 import re
 import sys
+import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -164,7 +165,7 @@ def _texts(key: str, value: Any) -> tuple[str, ...]:
 
 @functools.cache
 def _outcomes(written: tuple[str, ...]) -> tuple[str, ...]:
-    spelled = (re.sub(r"[\s_]+", "-", name.lower()) for name in written)
+    spelled = (re.sub(r"[\s_]+", "-", _narrow(name).lower()) for name in written)
     outcomes = tuple(dict.fromkeys(SKIP if name == Outcome.SKIPPED else name for name in spelled))
     for name in outcomes:
         if name not in _OUTCOMES:
@@ -176,6 +177,7 @@ def _outcomes(written: tuple[str, ...]) -> tuple[str, ...]:
 
 @functools.cache
 def _condition(key: str, values: tuple[str, ...]) -> tuple[str, ...]:
+    values = tuple(map(_narrow, values))
     try:
         for value in values:
             conditions.check(key, value)
@@ -183,6 +185,11 @@ def _condition(key: str, values: tuple[str, ...]) -> tuple[str, ...]:
         raise _Wrong(key, str(error)) from None
     # torch_npu's own name for Triton.
     return tuple("triton" if (key, value.lower()) == ("backend", "default") else value for value in values)
+
+
+def _narrow(text: str) -> str:
+    """A Chinese input method types letters, digits and signs in their full-width forms."""
+    return unicodedata.normalize("NFKC", text)
 
 
 def _choices(written: str, valid: Iterable[str]) -> str:

@@ -34,19 +34,22 @@ def nearest_cases(result: Result, limit: int) -> list[CaseFigures]:
         return cases
     nearness = []
     worst_eager = worst_compiled = 0.0
-    worst = {}
+    eager_index = compiled_index = -1
     for index, case in enumerate(cases):
-        eager = share_of_bound(case.eager_error, case.bound) or 0.0
-        compiled = share_of_bound(case.compiled_error, case.bound) or 0.0
+        bound, eager, compiled = case.bound, case.eager_error or 0.0, case.compiled_error or 0.0
+        if bound and bound > 0 and eager + compiled < math.inf:  # the usual case, inline: a run has a million
+            eager, compiled = eager / bound, compiled / bound
+        elif eager or compiled:
+            eager, compiled = share_of_bound(eager, bound) or 0.0, share_of_bound(compiled, bound) or 0.0
         if eager > worst_eager:
-            worst_eager, worst["eager"] = eager, index
+            worst_eager, eager_index = eager, index
         if compiled > worst_compiled:
-            worst_compiled, worst["compiled"] = compiled, index
+            worst_compiled, compiled_index = compiled, index
         nearness.append(-eager if eager > compiled else -compiled)
-    kept = set(worst.values())
-    order = sorted(range(len(cases)), key=nearness.__getitem__)
-    for index in order:
-        if len(kept) >= limit:
-            break
-        kept.add(index)
-    return [cases[index] for index in order if index in kept]
+    kept = {eager_index, compiled_index} - {-1}
+    if len(kept) < limit:
+        for index in sorted(range(len(cases)), key=nearness.__getitem__):
+            kept.add(index)
+            if len(kept) == limit:
+                break
+    return [cases[index] for index in sorted(sorted(kept), key=nearness.__getitem__)]

@@ -8,7 +8,7 @@ from pathlib import Path
 from npu_reports.collector import collector_paused
 from npu_reports.errors import ReportError
 from npu_reports.files import encoding_of, read_start, replacing
-from npu_reports.journal import read_journal
+from npu_reports.journal import Originals, read_journal
 from npu_reports.records import Run
 
 JOURNAL = "results.jsonl"
@@ -60,7 +60,7 @@ def run_file(path: Path) -> Path:
     raise ReportError(f"{path}: not a report folder: it holds neither {JOURNAL} nor {JUNIT}.")
 
 
-def load_run(path: Path) -> Run:
+def load_run(path: Path, originals: Originals | None = None) -> Run:
     """The run in a report folder, a journal or a JUnit file. The content tells which, not the name."""
     path = run_file(Path(path))
     if os.path.exists(path) and not os.path.isfile(path):
@@ -68,7 +68,7 @@ def load_run(path: Path) -> Run:
     start = read_start(path)
     first = start.decode(encoding_of(start), errors="replace").lstrip()[:1]
     if first == "{":
-        return read_journal(path)
+        return read_journal(path, originals)
     if first == "<":
         from npu_reports.junit_reader import read_junit
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -33,11 +34,35 @@ def _attempt_line(result: Result) -> bytes:
     return _line("attempt", result=plain.from_result(result))
 
 
-def _lines(run: Run) -> Iterator[bytes]:
+class Originals:
+    """Remembers the line that each result was read from. Copying it is ten times quicker than encoding it again.
+
+    A result that is to be written differently must be replaced, not changed in place.
+    """
+
+    def __init__(self) -> None:
+        self._by_path: dict[Path, dict[int, Result]] = defaultdict(dict)
+
+    def remember(self, path: Path, line: str, result: Result) -> None:
+        if line.isascii() and line.endswith("\n") and "NaN" not in line and "Infinity" not in line:
+            self._by_path[path][hash(line)] = result
+
+    def lines(self, results: dict[str, Result]) -> Iterator[bytes]:
+        left = dict(results)
+        for path, by_hash in self._by_path.items():
+            for line in _text_lines(path):
+                result = by_hash.get(hash(line))
+                if result is not None and left.get(result.id) is result:
+                    del left[result.id]
+                    yield line.encode("ascii")
+        yield from map(_result_line, left.values())
+
+
+def _lines(run: Run, originals: Originals) -> Iterator[bytes]:
     yield _line("run", format=FORMAT, version=VERSION, **plain.from_info(run.info))
     if run.selected:
         yield _line("selected", ids=run.selected)
-    yield from map(_result_line, run.results.values())
+    yield from originals.lines(run.results)
     yield from map(_attempt_line, run.attempts.values())
     yield from (_line("problem", text=text) for text in run.problems)
     yield from (_line("notice", text=text) for text in run.notices)
@@ -45,9 +70,9 @@ def _lines(run: Run) -> Iterator[bytes]:
         yield _line("finished")
 
 
-def write_journal(path: Path, run: Run) -> None:
+def write_journal(path: Path, run: Run, originals: Originals | None = None) -> None:
     with replacing(path) as file:
-        file.writelines(_lines(run))
+        file.writelines(_lines(run, originals or Originals()))
 
 
 class Journal:
@@ -124,42 +149,50 @@ def _add(run: Run, result: Result) -> None:
     run.attempts.pop(result.id, None)
 
 
-def read_journal(path: Path) -> Run:
+def read_journal(path: Path, originals: Originals | None = None) -> Run:
     """The run as far as it was written. A line cut short at the end of the file is dropped."""
     run = None
-    for number, record in _records(Path(path)):
+    for number, line, record in _records(Path(path)):
         try:
             if run is None:
                 run = _begin(record)
-            else:
-                _replay(run, record)
+                continue
+            _replay(run, record)
         except ValueError as error:
             raise ReportError(f"{path}:{number}: {error}") from error
+        if originals and record["kind"] == "result":
+            originals.remember(path, line, run.results[record["id"]])
     if run is None:
         raise ReportError(f"{path}: the journal is empty, or was cut off in its first line.")
     return run
 
 
-def _records(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
-    broken = None
+def _text_lines(path: Path) -> Iterator[str]:
     try:
         with open(path, encoding=encoding_of(read_start(path)), errors="replace") as file:
-            for number, line in enumerate(file, 1):
-                if line.isspace():
-                    continue
-                if broken:
-                    raise broken
-                try:
-                    record = json.loads(line)
-                except (ValueError, RecursionError) as error:
-                    cause = getattr(error, "msg", error)
-                    broken = ReportError(f"{path}:{number}: not a journal line, which is one JSON object ({cause}).")
-                    continue
-                if not isinstance(record, dict):
-                    raise ReportError(f"{path}:{number}: not a journal line, which is one JSON object.")
-                yield number, record
+            yield from file
     except OSError as error:
         raise cannot("read", path, error) from error
+
+
+def _records(path: Path) -> Iterator[tuple[int, str, dict[str, Any]]]:
+    broken = None
+    for number, line in enumerate(_text_lines(path), 1):
+        if line.isspace():
+            continue
+        if broken:
+            raise broken
+        try:
+            record = json.loads(line)
+        except (ValueError, RecursionError) as error:
+            cause = getattr(error, "msg", error)
+            broken = ReportError(f"{path}:{number}: not a journal line, which is one JSON object ({cause}).")
+            if line.endswith("\n") and line.rstrip(", \n").endswith("}"):
+                raise broken from error  # written to its end, so it is damaged and was not cut
+            continue
+        if not isinstance(record, dict):
+            raise ReportError(f"{path}:{number}: not a journal line, which is one JSON object.")
+        yield number, line, record
 
 
 def _begin(header: dict[str, Any]) -> Run:

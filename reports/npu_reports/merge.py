@@ -13,7 +13,7 @@ from pathlib import Path
 from npu_reports.errors import ReportError
 from npu_reports.files import cannot
 from npu_reports.folder import JOURNAL, JUNIT, REPRO, load_run, write_reports
-from npu_reports.journal import write_journal
+from npu_reports.journal import Originals, write_journal
 from npu_reports.outcomes import Outcome
 from npu_reports.records import PREFLIGHT_SUITE, Result, Run, RunInfo
 from npu_reports.text import counted, one_line, some_of
@@ -33,17 +33,19 @@ def merge_folders(
 ) -> Merged:
     overwritten = {os.path.realpath(path) for path in (output, output / JOURNAL, output / JUNIT)}
     runs = {}
+    originals = Originals()
     for path in paths:
         if os.path.realpath(path) in overwritten:
             raise ReportError(f"{path} would be overwritten by the merged report. Give -o another folder.")
         if str(path) in runs:
             raise ReportError(f"{path} is given twice.")
-        runs[str(path)] = load_run(path)
+        runs[str(path)] = load_run(path, originals)
     _refuse_mixing(runs)
     for number, (path, run) in enumerate(zip(paths, runs.values(), strict=True), 1):
         _carry_attachments(run, path if path.is_dir() else path.parent, output, f"{REPRO}/{number}")
     merged = merge_runs(runs, may_differ)
-    write_journal(output / JOURNAL, merged.run)
+    write_journal(output / JOURNAL, merged.run, originals)
+    del originals
     write_reports(merged.run, output, case_properties=case_properties)
     return merged
 
@@ -142,7 +144,8 @@ def _take_results(merged: Run, runs: Mapping[str, Run]) -> dict[tuple[str, str],
     duplicates = defaultdict(list)
     for name, run in runs.items():
         for test, result in run.results.items():
-            result.host = result.host or run.info.host or None
+            if result.cards and not result.host:  # card 0 of one machine is not card 0 of another
+                result = dataclasses.replace(result, host=run.info.host or None)
             earlier = merged.results.get(test)
             if earlier is None or earlier.outcome is Outcome.NOT_RUN:
                 merged.results[test], origins[test] = result, name

@@ -25,7 +25,7 @@ def render_page(run: Run) -> bytes:
     run = completed(run)
     counts = Counter(result.outcome for result in run.results.values())
     verdict = "Failed" if run.failed else "Passed"
-    data = json.dumps(page_data(run), allow_nan=False, separators=(",", ":"))
+    data = json.dumps(page_data(run), check_circular=False, separators=(",", ":"))
     page = Template(_asset("page.html")).substitute(
         title=html.escape(f"{verdict}: {title_of(run.info)}"),
         style=_asset("page.css"),
@@ -62,7 +62,7 @@ def _simulated(run: Run) -> str:
     if not run.info.simulated:
         return ""
     stand_in = html.escape(one_line(run.info.stand_in, 1000))
-    return f'<p id="simulated"><b>Simulated run, not Ascend hardware.</b> What stood in: {stand_in}</p>'
+    return f'<p id="simulated"><b>Simulated run, not Ascend hardware.</b> {stand_in[:1].upper()}{stand_in[1:]}</p>'
 
 
 def _counts(counts: Counter[Outcome]) -> str:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 from npu_reports.causes import card_names, group_by_cause
@@ -39,6 +38,7 @@ def page_data(run: Run) -> dict[str, Any]:
     text_limit = _share(_TEXT_BUDGET, sum(bool(result.details or result.output) for result in results), 300, 20_000)
     case_limit = _share(_CASE_BUDGET, sum(bool(result.cases) for result in results), 1, 200)
     strings = _Strings()
+    number_of = strings.__getitem__
     commands: dict[str, int] = {}
     rows = []
     for result in results:
@@ -55,12 +55,12 @@ def page_data(run: Run) -> dict[str, Any]:
                 strings[result.operator],
                 strings[result.dtype],
                 strings[result.backend],
-                [strings[card] for card in card_names(result)],
+                [*map(number_of, card_names(result))],
                 result.kernels,
-                [strings[fallback] for fallback in result.fallbacks[:50]],
+                [*map(number_of, result.fallbacks[:50])],
                 cause_of.get(result.id, -1),
                 strings[result.message],
-                _figure(result.duration),
+                f"{result.duration:.2f}",
                 commands.setdefault(command.replace(name, _NAME) if name else command, len(commands)),
                 len(result.cases),
                 [_case(case, strings) for case in cases],
@@ -81,17 +81,14 @@ def _share(budget: int, sharers: int, least: int, most: int) -> int:
     return min(max(budget // max(sharers, 1), least), most)
 
 
-def _figure(value: float | None) -> float | str | None:
-    if value is None:
-        return None
-    if math.isfinite(value) and math.isfinite(rounded := float(f"{value:.3g}")):
-        return rounded
-    return "NaN" if math.isnan(value) else "Infinity"
-
-
-def _case(case: CaseFigures, strings: _Strings) -> list[Any]:
-    figures = (case.eager_error, case.compiled_error, case.difference, case.bound)
-    return [strings[case.name], *map(_figure, figures), case.kernels]
+def _case(case: CaseFigures, strings: _Strings) -> str:
+    """Name, four figures and kernels, with spaces between. As text they can be infinite, and are quicker to write."""
+    eager, compiled, difference, bound = case.eager_error, case.compiled_error, case.difference, case.bound
+    return (
+        f"{strings[case.name]} {'' if eager is None else f'{eager:.3g}'} "
+        f"{'' if compiled is None else f'{compiled:.3g}'} {'' if difference is None else f'{difference:.3g}'} "
+        f"{'' if bound is None else f'{bound:.3g}'} {'' if case.kernels is None else case.kernels}"
+    )
 
 
 def _rare_fields(result: Result, limit: int, strings: _Strings) -> dict[str, Any]:

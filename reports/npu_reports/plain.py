@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import math
 import operator
 import sys
@@ -14,7 +15,7 @@ from npu_reports.records import CaseFigures, Result, RunInfo
 _OUTCOMES = {outcome.value: outcome for outcome in Outcome}
 _RESULT_FIELDS = [entry.name for entry in dataclasses.fields(Result)]
 _result_values = operator.attrgetter(*_RESULT_FIELDS)
-_FLOAT_OR_NONE = {float, type(None)}
+_USUAL_CASES = set(itertools.product([str], *[[float, type(None)]] * 4, [int, type(None)]))
 _REQUIRED: Any = object()
 _JSON_NAMES = {str: "a string", int: "an integer", bool: "true or false", list: "a list", dict: "an object"}
 
@@ -65,7 +66,7 @@ def to_result(data: dict[str, Any]) -> Result:
         backend=_label(data, "backend"),
         host=_label(data, "host"),
         cards=list_of(data, "cards", int),
-        cases=[_case(case) for case in list_of(data, "cases", dict)],
+        cases=[*map(_case, list_of(data, "cases", dict))],
         kernels=field(data, "kernels", int, None),
         fallbacks=list_of(data, "fallbacks", str),
         notes=list_of(data, "notes", str),
@@ -116,11 +117,13 @@ def list_of(data: dict[str, Any], name: str, kind: type) -> list[Any]:
 def _case(data: dict[str, Any]) -> CaseFigures:
     get = data.get
     eager, compiled, difference, bound = get("eager_error"), get("compiled_error"), get("difference"), get("bound")
-    if not {type(eager), type(compiled), type(difference), type(bound)} <= _FLOAT_OR_NONE:
+    name, kernels = get("name", 0), get("kernels")
+    # A run has a million cases, so the usual ones are checked in a single step.
+    if (type(name), type(eager), type(compiled), type(difference), type(bound), type(kernels)) not in _USUAL_CASES:
+        name, kernels = field(data, "name", str), field(data, "kernels", int, None)
         eager, compiled = _number(data, "eager_error"), _number(data, "compiled_error")
         difference, bound = _number(data, "difference"), _number(data, "bound")
-    name = sys.intern(field(data, "name", str))
-    return CaseFigures(name, eager, compiled, difference, bound, field(data, "kernels", int, None))
+    return CaseFigures(sys.intern(name), eager, compiled, difference, bound, kernels)
 
 
 def _number(data: dict[str, Any], name: str) -> float | None:

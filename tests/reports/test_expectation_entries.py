@@ -105,6 +105,7 @@ def test_an_escaped_id_fits_itself(test):
         ("target = 'Ascend'", {}, True),
         ("target = ['sim', 'cuda']", {}, False),
         ("chip = 'ascend910b*'", {}, True),
+        ("chip = 'Ascend910\uff22\uff13'", {}, True),
         ("chip = 'Ascend910B'", {}, False),
         ("torch = '2.9'", {}, True),
         ("torch = '2.9.*'", {}, True),

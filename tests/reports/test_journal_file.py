@@ -149,6 +149,7 @@ def test_a_journal_that_went_through_windows_reads_the_same(tmp_path, encoding):
         ('"wrong-compiled"', '"bad"', ":3: unknown outcome 'bad'"),
         ('"cards":[2,3]', '"cards":["2"]', ':3: each of "cards" must be an integer'),
         ('"bound":1e-05', '"bound":"small"', ':3: "bound" must be a number'),
+        ('"finished"}', '"finished"},', ":8: not a journal line"),
         ('"kind":"finished"', '"kind":"run"', ":8: a second run begins here"),
     ],
 )

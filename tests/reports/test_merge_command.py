@@ -1,8 +1,9 @@
+import dataclasses
 import subprocess
 import sys
 
 import pytest
-from report_builders import op, run_of, saved
+from report_builders import full_result, op, run_of, saved
 
 from npu_reports.folder import load_run
 from npu_reports.journal import write_journal
@@ -33,8 +34,15 @@ def test_shards_join_and_the_worst_preflight_counts(merge):
     shards = [run_of(preflight(o), op(f"op{n}"), shard=(n, 3)) for n, o in enumerate(["pass", "fail", "pass"], 1)]
     status, printed = merge(*shards)
     assert status == 0 and "Duplicates" not in printed and "failed: 3 pass, 1 fail" in printed
-    assert outcomes() == outcomes("all/junit.xml") == ["fail", "pass", "pass", "pass"]
+    assert sorted(outcomes()) == outcomes("all/junit.xml") == ["fail", "pass", "pass", "pass"]
     assert load_run("all").info.shard is None
+
+
+def test_the_merged_journal_holds_each_result_once_and_whole(merge, tmp_path):
+    whole = dataclasses.replace(full_result(), attachments=[])
+    merge(run_of(op("a"), whole), run_of(op("a", "crash"), op("b", cards=[0])))
+    assert (tmp_path / "all" / "results.jsonl").read_text().count('"kind":"result"') == 3
+    assert load_run("all").results == run_of(op("a", "crash"), whole, op("b", cards=[0], host="node1")).results
 
 
 def test_missing_shards_are_named_and_make_the_report_red(merge):

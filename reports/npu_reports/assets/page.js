@@ -14,13 +14,11 @@ const DTYPE_ORDER = ["float", "bfloat", "complex", "int", "uint", "bool"];
 const byId = (id) => document.getElementById(id);
 const data = JSON.parse(byId("data").textContent);
 const text = (index) => data.strings[index];
-const figureOf = (value) => (value === null ? null : Number(value));
+const figureOf = (word) => (word === "" ? null : Number(word.replace("inf", "Infinity")));
 
-function readCase([name, eager, compiled, difference, bound, kernels]) {
-  return {
-    name: text(name), eager: figureOf(eager), compiled: figureOf(compiled), difference: figureOf(difference),
-    bound: figureOf(bound), kernels,
-  };
+function readCase(words) {
+  const [name, eager, compiled, difference, bound, kernels] = words.split(" ").map(figureOf);
+  return { name: text(name), eager, compiled, difference, bound, kernels };
 }
 
 const tests = data.rows.map((row) => ({
@@ -153,7 +151,7 @@ function describe(test) {
   const facts = [
     ["outcome", badge(test.outcome)], ["observed", observed], ["backend", test.backend],
     ["card", test.cards.join(", ")], ["generated kernels", test.kernels === null ? "" : count(test.kernels)],
-    ["ran on the CPU", test.fallbacks.join(", ")], ["seconds", String(test.duration)],
+    ["ran on the CPU", test.fallbacks.join(", ")], ["seconds", test.duration],
   ];
   return el("article", {},
     el("h2", {}, test.id),
@@ -214,7 +212,7 @@ function showList() {
       test.rare.unverified && " (unverified)",
       el("div", { class: "sub" }, test.message.slice(0, 300)),
     ]],
-    ["Seconds", "number wide", (test) => Number(test.duration).toFixed(2)],
+    ["Seconds", "number wide", (test) => test.duration],
   ], found, 25));
 }
 

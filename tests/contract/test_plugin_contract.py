@@ -214,7 +214,7 @@ def no_toolchains(run_pytest):
 )
 def test_a_missing_toolchain_fails_the_preflight_with_the_wheels_error(no_toolchains, backend, error):
     preflight, test = (no_toolchains.results[f"{name}[{backend}]"] for name in ("test_preflight", "test_compiled"))
-    assert (preflight.outcome, test.outcome) == (Outcome.ERROR_COMPILED, Outcome.NOT_RUN)
+    assert (preflight.outcome, test.outcome) == (Outcome.ERROR_COMPILED, Outcome.NOT_RUN), preflight.message
     assert error in preflight.message + preflight.details
     assert preflight.message in test.message
 

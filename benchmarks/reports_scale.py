@@ -19,7 +19,7 @@ from npu_reports.folder import JOURNAL, JUNIT, PAGE, write_reports
 from npu_reports.journal import write_journal
 
 SHARDS = 8
-CASES = 4
+CASES = 6  # the mean of a smoke run
 
 
 def merge(folder: Path) -> None:

@@ -9,7 +9,7 @@ from npu_reports.outcomes import Outcome
 PREFLIGHT_SUITE = "preflight"
 
 
-@dataclass
+@dataclass(slots=True)
 class CaseFigures:
     """One compared case. Errors are absolute, against the reference, at the element that came nearest to its bound."""
 

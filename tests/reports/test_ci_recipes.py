@@ -89,3 +89,10 @@ def test_a_recipe_fails_with_a_shard_and_publishes_all_results(read, tmp_path):
     assert len(list((tmp_path / recipe.handed_over).glob("*/results.jsonl"))) == 2
     assert job(recipe.merge, {}) == 0
     assert [result.outcome for result in load_run(tmp_path / recipe.junit).results.values()] == ["pass", "crash"]
+
+
+def test_the_recipes_use_options_that_exist():
+    command = [sys.executable, "-m", "pytest", "--help"]
+    known = subprocess.run(command, cwd=RECIPES.parents[1], capture_output=True, text=True, check=True).stdout
+    used = {option for path in RECIPES.iterdir() for option in re.findall(r"--npu-[\w-]+", path.read_text())}
+    assert used and used <= set(re.findall(r"--npu-[\w-]+", known))

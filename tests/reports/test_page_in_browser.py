@@ -125,7 +125,7 @@ def test_kernels_fallbacks_and_cards(show):
 
 
 def test_markup_stays_text(show):
-    text = "<!--<script>" + AWKWARD
+    text = AWKWARD + "<!--<script>"
     fields = dict.fromkeys(("message", "details", "output", "reason", "rerun", "operator", "dtype", "backend"), text)
     result = Result(
         text, Outcome.FAIL, notes=[text], attachments=[text], cases=[CaseFigures(text, 1, 1, 0, 1)], **fields
@@ -133,9 +133,7 @@ def test_markup_stays_text(show):
     page = show(run_of(result, problems=[text], notices=[text], stand_in=text, chip=text))
     page.click("#list .link")
     assert page.texts("#markup") == []
-    assert all(
-        shown.startswith("<!--<script></script><b id=markup>&amp;") for shown in page.texts("dialog h2, pre, li")
-    )
+    assert all(shown.startswith("</script><b id=markup>&amp;") for shown in page.texts("dialog h2, pre, li"))
     assert len(page.texts("dialog h2, pre, li")) == 8
 
 
@@ -153,6 +151,7 @@ const behind = (node) => { const colour = getComputedStyle(node).backgroundColor
 @pytest.mark.parametrize("scheme", ["light", "dark"])
 def test_legible_in_light_and_dark_on_a_narrow_screen(show, scheme):
     results = [op("a_long_name" * 8 + outcome, outcome, message="x" * 300, kernels=1, cards=[0]) for outcome in Outcome]
+    results += [op("sin", dtype=f"int{bits}") for bits in (8, 16, 32, 64)]
     page = show(run_of(*results, TANH, stand_in="the simulator"), width=360, scheme=scheme)
     background, least_contrast = page.evaluate(CONTRASTS)
     assert (background < 0.2) == (scheme == "dark")

@@ -208,6 +208,7 @@ def _facts(result: Result) -> dict[str, str]:
         "cards": ", ".join(map(str, result.cards)),
         "kernels": None if result.kernels is None else str(result.kernels),
         "fallbacks": ", ".join(result.fallbacks),
+        "used_device": None if result.used_device is None else str(result.used_device).lower(),
         "observed": result.observed and result.observed.value,
         "reason": result.reason,
         "unverified": "true" if result.unverified else None,

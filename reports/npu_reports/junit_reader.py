@@ -197,6 +197,8 @@ def _read_fact(result: Result, line: str, folder: str) -> None:
         result.kernels = int(value)
     elif name == "fallbacks":
         result.fallbacks = value.split(", ")
+    elif name == "used_device":
+        result.used_device = value == "true"
     elif name == "observed":
         result.observed = Outcome(value)
     elif name == "unverified":

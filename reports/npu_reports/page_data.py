@@ -93,7 +93,7 @@ def _case(case: CaseFigures, strings: _Strings) -> str:
 
 def _rare_fields(result: Result, limit: int, strings: _Strings) -> dict[str, Any]:
     if result.outcome is Outcome.PASS and not (
-        result.notes or result.properties or result.reason or result.attachments
+        result.notes or result.properties or result.reason or result.attachments or result.used_device is not None
     ):
         return {}
     properties = list(result.properties.items())[:20]
@@ -105,6 +105,7 @@ def _rare_fields(result: Result, limit: int, strings: _Strings) -> dict[str, Any
         "reason": strings[result.reason],
         "notes": [strings[note] for note in notes],
         "attachments": [printable(path[:1000]) for path in result.attachments[:20]],
+        "device": None if result.used_device is None else "used" if result.used_device else "not used",
         "unverified": result.unverified and result.outcome.fails_run,
     }
     return {name: value for name, value in fields.items() if value}

@@ -69,6 +69,7 @@ def to_result(data: dict[str, Any]) -> Result:
         cases=[*map(_case, list_of(data, "cases", dict))],
         kernels=field(data, "kernels", int, None),
         fallbacks=list_of(data, "fallbacks", str),
+        used_device=field(data, "used_device", bool, None),
         notes=list_of(data, "notes", str),
         properties=_texts(field(data, "properties", dict, {})),
         unverified=field(data, "unverified", bool, False),

@@ -40,6 +40,7 @@ class Result:
     cases: list[CaseFigures] = field(default_factory=list)
     kernels: int | None = None  # generated kernels that ran; None if nothing was compiled
     fallbacks: list[str] = field(default_factory=list)  # operators that the device ran on the CPU
+    used_device: bool | None = None  # whether the test put anything on the device; None outside upstream mode
     notes: list[str] = field(default_factory=list)
     properties: dict[str, str] = field(default_factory=dict)  # from pytest's record_property
     unverified: bool = False  # the test's body has never been executed by this project

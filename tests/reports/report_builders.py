@@ -41,6 +41,7 @@ def full_result():
         cases=[CaseFigures("sample 1: x", 1e-07, 0.25, 0.24, 1e-05, 2), CaseFigures("sample 0", 0.0, None, None, 0.0)],
         kernels=2,
         fallbacks=["aten::a", "aten::b"],
+        used_device=False,
         notes=["a note"],
         properties={"ticket": "T-1"},
         unverified=True,

@@ -151,7 +151,7 @@ function describe(test) {
   const facts = [
     ["outcome", badge(test.outcome)], ["observed", observed], ["backend", test.backend],
     ["card", test.cards.join(", ")], ["generated kernels", test.kernels === null ? "" : count(test.kernels)],
-    ["ran on the CPU", test.fallbacks.join(", ")], ["seconds", test.duration],
+    ["device", test.rare.device], ["ran on the CPU", test.fallbacks.join(", ")], ["seconds", test.duration],
   ];
   return el("article", {},
     el("h2", {}, test.id),
@@ -210,6 +210,7 @@ function showList() {
     ["Test", "text", (test) => [
       link(test.id, () => openTests([test])),
       test.rare.unverified && " (unverified)",
+      test.rare.device === "not used" && " (device not used)",
       el("div", { class: "sub" }, test.message.slice(0, 300)),
     ]],
     ["Seconds", "number wide", (test) => test.duration],

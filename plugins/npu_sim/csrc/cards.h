@@ -19,7 +19,7 @@ constexpr auto kNpu = c10::DeviceType::PrivateUse1;
 
 struct Card {
   int physical = 0;
-  int64_t capacity = 0, used = 0, peak = 0, blocks = 0;
+  int64_t capacity = 0, used = 0, peak = 0, blocks = 0, blocks_ever = 0;
   double fraction = 1.0;
   at::Generator rng;
   std::atomic<bool> poisoned{false};

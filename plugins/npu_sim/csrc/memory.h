@@ -29,6 +29,7 @@ struct Block {  // One charge against one card, and the host memory behind it.
                      " already allocated; ", free_bytes(card), " free; ", allowed, " allowed)");
     card.peak = std::max(card.peak, card.used += n);
     ++card.blocks;
+    ++card.blocks_ever;
   }
   ~Block() {
     if (bytes == 0) return;
@@ -64,6 +65,7 @@ struct Memory final : c10::DeviceAllocator {
     stats.allocated_bytes[0].current = stats.reserved_bytes[0].current = card.used;
     stats.allocated_bytes[0].peak = stats.reserved_bytes[0].peak = card.peak;
     stats.allocation[0].current = card.blocks;
+    stats.allocation[0].allocated = card.blocks_ever;
     return stats;
   }
   std::pair<size_t, size_t> getMemoryInfo(DeviceIndex index) override {

@@ -59,6 +59,7 @@ class Anchor:
                 f"{case.name} draws random numbers, so its values cannot be compared between devices. "
                 "Put modules in eval mode, or pass the noise as an argument.",
             )
+        self.notes += ["random values: only shapes and dtypes were compared"] * self.random
         reference, reference_error = (cpu, None) if self.random else self._attempt(wide=True)
         if cpu is None and reference is not None and "not implemented for" in str(cpu_error):
             cpu = self._narrowed(reference)

@@ -52,7 +52,13 @@ def _floor(dtype: torch.dtype, size: np.ndarray) -> np.ndarray:
 
 def first_bound(dtype: torch.dtype, own: np.ndarray, reference: np.ndarray) -> np.ndarray:
     """Costs nothing more to compute, and settles nearly every case. Never wider than `probed_bound`."""
-    return _floor(dtype, _finite(np.abs(reference))) + _CPU_ERRORS_ALLOWED * _finite(np.abs(own - reference))
+    size = _finite(np.abs(reference))
+    return _floor(dtype, size) + _CPU_ERRORS_ALLOWED * _beyond_rounding(dtype, _finite(np.abs(own - reference)), size)
+
+
+def _beyond_rounding(dtype: torch.dtype, error: np.ndarray, size: np.ndarray) -> np.ndarray:
+    """The floor already allows for rounding the result."""
+    return np.maximum(error - torch.finfo(dtype).eps / 2 * size, 0)
 
 
 def probed_bound(anchor: Anchor, label: str, dtype: torch.dtype, reduced: bool) -> np.ndarray:
@@ -69,7 +75,7 @@ def probed_bound(anchor: Anchor, label: str, dtype: torch.dtype, reduced: bool) 
     if reduced:
         bound += 4 * _TEN_BIT_MANTISSA * scale
 
-    noise = anchor.cpu_noise(label)
+    noise = _beyond_rounding(dtype, anchor.cpu_noise(label), size)
     unexplained = noise > bound / 2
     if unexplained.any():
         # The function loses digits inside, so an element where the CPU happened to be right proves nothing.

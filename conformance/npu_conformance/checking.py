@@ -17,7 +17,7 @@ from npu_conformance.observation import Call, Runner, each_call, observe
 from npu_conformance.oracle import Judgement, Oracle, stride_deviations
 from npu_conformance.placement import Place
 from npu_conformance.targets.base import Target
-from npu_conformance.trial import Finding, Side, Trial, describe_inputs
+from npu_conformance.trial import ComparisonFailed, Compilation, Finding, Side, Trial, describe_inputs
 from npu_reports.outcomes import Outcome
 from npu_reports.records import CaseFigures
 
@@ -64,11 +64,12 @@ class Checker:
     evidence: Evidence = field(default_factory=Evidence)
     pack_size: int = PACK_SIZE
 
-    def check_call(self, case: Case, compiled: Callable[..., Any] | None) -> None:
+    def check_call(self, case: Case, compiled: Callable[..., Any] | None, how: Compilation | None) -> None:
         """Check one call of a function that the caller has compiled, and may have called before."""
         findings: list[Finding] = []
         trials = self._eager_trials([case], findings)
         if trials and compiled:
+            trials[0].compiled_with = how
             try:
                 self._run_compiled(trials, each_call(compiled))
             except Exception as error:
@@ -150,6 +151,7 @@ class Checker:
                 self._check_pack(columns[len(columns) // 2 :], findings)
                 if len(findings) > known:
                     return
+                finding.anchor = None
                 finding.details.insert(0, f"Only when packed with {len(columns) - 1} other cases: each half compiles.")
             findings.append(finding)
             return
@@ -165,6 +167,7 @@ class Checker:
             return f"Compiled alone, it raises {first_line(error)}"
         if alone.compiled_deviations:
             return "It is also wrong when compiled alone."
+        suspect.only_in_pack = True
         return f"It is right when compiled alone, and wrong only in its pack of {packed} cases."
 
     def _run_pack(self, columns: list[list[Trial]]) -> None:
@@ -175,9 +178,10 @@ class Checker:
             return [functions[index](*args, **kwargs) for index, (args, kwargs) in enumerate(calls)]
 
         # A graph break would let the cases after it run eagerly, unnoticed.
-        compiled = compiling.compile_for(
-            self.target, self.backend, compiling.with_own_code(pack), fullgraph=True, dynamic=False
-        )
+        how = Compilation(self.backend, {"fullgraph": True, "dynamic": False})
+        for trial in (trial for column in columns for trial in column):
+            trial.compiled_with = how
+        compiled = compiling.compile_for(self.target, self.backend, compiling.with_own_code(pack), **how.arguments)
         for turn in range(max(map(len, columns))):
             self._run_compiled([column[min(turn, len(column) - 1)] for column in columns], compiled, count=turn == 0)
 
@@ -197,21 +201,20 @@ class Checker:
             return Finding(error.outcome, error.summary)
         if reason := compiling.dynamo_gave_up(error):
             return Finding(Outcome.NOT_COMPILED, f"{trial.anchor.case.name}: {reason}", [], error)
-        return self._error(Outcome.ERROR_COMPILED, "compiled code", error, trial.anchor)
+        finding = self._error(Outcome.ERROR_COMPILED, "compiled code", error, trial.anchor)
+        return dataclasses.replace(finding, compiled_with=trial.compiled_with)
 
     def _error(self, outcome: Outcome, side: str, error: Exception, anchor: Anchor) -> Finding:
         summary = f"{anchor.case.name}: {side} raised {first_line(error)}"
         if self.target.poisons(error):  # whatever the device returns from here on means nothing
             raise CheckFailed(Outcome.DEVICE_LOST, summary, describe_inputs(anchor)) from error
-        return Finding(outcome, summary, describe_inputs(anchor), error)
+        return Finding(outcome, summary, describe_inputs(anchor), error, anchor)
 
     def _conclude(self, trials: list[Trial], findings: list[Finding]) -> None:
         for trial in trials:
             self.evidence.cases.append(trial.figures())
             findings += trial.findings()
-            for note in trial.anchor.notes + (
-                ["random values: only shapes and dtypes were compared"] * trial.anchor.random
-            ):
+            for note in trial.anchor.notes:
                 self.evidence.note(note)
         limits = [finding.summary for finding in findings if finding.outcome is Outcome.SKIPPED]
         for limit in dict.fromkeys(limits):
@@ -224,7 +227,7 @@ class Checker:
             ]
             if len(others) > _OTHER_FINDINGS_SHOWN:
                 details.append(f"and {len(others) - _OTHER_FINDINGS_SHOWN} more")
-            raise CheckFailed(first.outcome, first.summary, details) from first.cause
+            raise ComparisonFailed(first, details) from first.cause
         if limits and not trials:
             raise OutsideLimits(limits[0])
         if not trials:

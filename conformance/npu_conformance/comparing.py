@@ -2,17 +2,32 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
+from collections import deque
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 
 from npu_conformance import compiling
-from npu_conformance.cases import Case
+from npu_conformance.cases import Case, named_tensors
 from npu_conformance.checking import Checker
 from npu_conformance.errors import CheckFailed, first_line
+from npu_conformance.placement import CPU, Place, place_arguments
+from npu_conformance.trial import Compilation
 from npu_reports.outcomes import Outcome
+
+_ELEMENTS_WORTH_KEEPING = 100_000
+
+
+@dataclass
+class _Compiled:
+    function: Callable[..., Any]
+    compiled: Callable[..., Any]
+    # A repro script makes these first, since a later call may be wrong only because of them.
+    calls: deque[Case] = field(default_factory=lambda: deque(maxlen=8))
 
 
 class Compare:
@@ -24,7 +39,7 @@ class Compare:
         self._checker = checker
         self._reference = reference
         self._arguments = arguments or {}
-        self._compiled: list[tuple[Callable[..., Any], Callable[..., Any]]] = []
+        self._compiled: list[_Compiled] = []
 
     def using(self, *, reference: Callable[..., Any] | None = None, **compile_arguments: Any) -> Compare:
         """A comparer that passes these keywords to `torch.compile`, and runs `reference` on the CPU if given."""
@@ -37,18 +52,19 @@ class Compare:
         )
         callee, args = _with_module_as_argument(function, args)
         case = Case(name, callee, args, kwargs, reference=self._reference)
-        self._checker.check_call(case, self._compile_once(function, callee))
-
-    def _compile_once(self, function: Callable[..., Any], callee: Callable[..., Any]) -> Callable[..., Any] | None:
         checker = self._checker
         if checker.backend is None:
-            return None
-        for known, compiled in self._compiled:
-            if known == function:  # not `is`: a bound method is a new object each time
-                return compiled
-        compiled = _compile(checker, compiling.with_own_code(callee), self._arguments)
-        self._compiled.append((function, compiled))
-        return compiled
+            checker.check_call(case, None, None)
+            return
+        # Not `is`: a bound method is a new object each time.
+        known = next((each for each in self._compiled if each.function == function), None)
+        if known is None:
+            known = _Compiled(function, _compile(checker, compiling.with_own_code(callee), self._arguments))
+            self._compiled.append(known)
+        checker.check_call(case, known.compiled, Compilation(checker.backend, self._arguments, list(known.calls)))
+        if sum(tensor.numel() for tensor in named_tensors(args, kwargs).values()) <= _ELEMENTS_WORTH_KEEPING:
+            args, kwargs = place_arguments(case, Place(CPU))
+            known.calls.append(dataclasses.replace(case, args=args, kwargs=kwargs))
 
 
 def _with_module_as_argument(

@@ -13,6 +13,10 @@ class SetupError(Exception):
     """The machine or the options are not fit for a run. The message is for the user."""
 
 
+class OptionError(SetupError):
+    """A SetupError that another card or another process would not cure."""
+
+
 class CheckFailed(AssertionError):
     """A check found a defect, of the kind that `outcome` names."""
 
@@ -35,5 +39,6 @@ def unknown_choice(what: str, value: str, valid: Iterable[str]) -> str:
 
 
 def first_line(error: BaseException | None) -> str:
-    lines = str(error).strip().splitlines()
-    return f"{type(error).__name__}: {lines[0][:300]}" if lines else type(error).__name__
+    lines = [line.strip() for line in str(error).splitlines() if line.strip()]
+    said = " ".join(lines[: 2 if lines and lines[0].endswith(":") else 1])  # "backend='inductor' raised:"
+    return f"{type(error).__name__}: {said[:300]}" if said else type(error).__name__

@@ -14,11 +14,9 @@ from npu_conformance.placement import CPU, WIDER
 from npu_conformance.trees import map_leaves
 
 _NARROWING_METHODS = {
-    torch.Tensor.float: torch.Tensor.double,
-    torch.Tensor.half: torch.Tensor.double,
-    torch.Tensor.bfloat16: torch.Tensor.double,
-    torch.Tensor.cfloat: torch.Tensor.cdouble,
-    torch.Tensor.chalf: torch.Tensor.cdouble,
+    getattr(torch.Tensor, narrow): getattr(torch.Tensor, wide)
+    for wide, narrower in {"double": ("float", "half", "bfloat16"), "cdouble": ("cfloat", "chalf")}.items()
+    for narrow in narrower
 }
 # These read a dtype as a description of bits or limits, not as a precision to compute in.
 _KEEPS_DTYPE = (torch.Tensor.view, torch.view_copy)

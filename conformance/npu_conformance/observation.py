@@ -108,13 +108,13 @@ def _gradients(cases: Sequence[Case], outputs: Sequence[Any], edges: list[Any], 
             if isinstance(leaf, torch.Tensor) and leaf.requires_grad:
                 root = leaf if leaf.layout == torch.strided else leaf.to_dense()
                 roots.append(root)
-                weights.append(Place(root.device, jitter=place.jitter).receive(_weights(root, position)))
+                weights.append(Place(root.device, jitter=place.jitter).receive(gradient_weights(root, position)))
     if not roots:
         return [None] * len(edges)
     return torch.autograd.grad(roots, edges, weights, allow_unused=True)
 
 
-def _weights(output: torch.Tensor, position: int) -> torch.Tensor:
+def gradient_weights(output: torch.Tensor, position: int) -> torch.Tensor:
     """The gradient that flows into an output: the same at every place, since each float dtype holds it exactly."""
     generator = torch.Generator().manual_seed(position)
     steps = torch.randint(0, 128, output.shape, generator=generator, device=CPU)

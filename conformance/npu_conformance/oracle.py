@@ -34,6 +34,8 @@ class Deviation:
     element: Element | None = None
     imprecise: bool = False  # outside our bound, but inside Ascend's mixed standard
     shared: bool = False  # compiled code gave what eager mode gave
+    fact: tuple[str, str] | None = None  # the output and what about it, where it is not a value that is wrong
+    bounds: np.ndarray = field(default_factory=lambda: np.zeros(0))
 
 
 @dataclass
@@ -80,19 +82,21 @@ class Oracle:
             for fact in ("shape", "dtype"):
                 if getattr(got, fact) != getattr(own, fact):
                     text = f"{name} has {fact} {getattr(got, fact)}, not {getattr(own, fact)}"
-                    yield Deviation(text, shared=getattr(got, fact) == getattr(peer, fact, None))
+                    yield Deviation(text, shared=getattr(got, fact) == getattr(peer, fact, None), fact=(name, fact))
             # A copy to another device shares nothing, though the same line is a no-op on the CPU.
             if got.shares_with != own.shares_with and got.device == self.device:
                 text = (
                     f"{name} shares storage with {_names(got.shares_with)}, and should with {_names(own.shares_with)}"
                 )
-                yield Deviation(text, shared=peer is not None and got.shares_with == peer.shares_with)
+                shared = peer is not None and got.shares_with == peer.shares_with
+                yield Deviation(text, shared=shared, fact=(name, "aliases"))
             if peer and got.device != peer.device:
-                yield Deviation(f"{name} is on {got.device}, and in eager mode on {peer.device}")
+                yield Deviation(f"{name} is on {got.device}, and in eager mode on {peer.device}", fact=(name, "device"))
             elif not peer and got.device != self.device and name in anchor.outputs_meant_for_device:
-                yield Deviation(f"{name} is on {got.device}, not on {self.device}")
+                yield Deviation(f"{name} is on {got.device}, not on {self.device}", fact=(name, "device"))
             if peer and got.shape == own.shape and got.strides not in (peer.strides, own.strides):
-                yield Deviation(f"{name} has strides {_strides(got)}, and in eager mode {_strides(peer)}")
+                text = f"{name} has strides {_strides(got)}, and in eager mode {_strides(peer)}"
+                yield Deviation(text, fact=(name, "strides"))
 
     def _judge_value(
         self, anchor: Anchor, label: str, got: torch.Tensor, peer: torch.Tensor | None, is_input: bool
@@ -129,7 +133,7 @@ class Oracle:
         if not complaint:
             return element, None
         shared = peer is not None and peer.shape == got.shape and _agree(actual, as_array(peer), bound)
-        return element, Deviation(f"{label}: {complaint}", element, imprecise, shared)
+        return element, Deviation(f"{label}: {complaint}", element, imprecise, shared, bounds=bound)
 
     def _judge_floats(
         self,
@@ -173,8 +177,14 @@ def stride_deviations(anchor: Anchor, eager: Observation) -> list[Deviation]:
     for name, got in eager.outputs.items():
         own = anchor.cpu.outputs.get(name)
         if isinstance(got, TensorFacts) and isinstance(own, TensorFacts) and got.strides != own.strides:
-            deviations.append(Deviation(f"{name} has strides {_strides(got)}, and on the CPU {_strides(own)}"))
+            text = f"{name} has strides {_strides(got)}, and on the CPU {_strides(own)}"
+            deviations.append(Deviation(text, fact=(name, "strides")))
     return deviations
+
+
+def mean_share_allowed(elements: int) -> float:
+    """A bias shows in the mean error before it shows in the worst one, given enough elements."""
+    return _MEAN_SHARE_OF_BOUND if elements >= _ELEMENTS_FOR_A_MEAN else 1.0
 
 
 def _beyond(error: np.ndarray, bound: np.ndarray, right: np.ndarray) -> str:
@@ -183,7 +193,7 @@ def _beyond(error: np.ndarray, bound: np.ndarray, right: np.ndarray) -> str:
         return f"{special} of {share.size} elements differ in NaN or infinity"
     if outside := int((share > 1).sum()):
         return f"{outside} of {share.size} elements are outside the bound"
-    if share.size >= _ELEMENTS_FOR_A_MEAN and share.mean() > _MEAN_SHARE_OF_BOUND:
+    if share.mean() > mean_share_allowed(share.size):
         return f"the mean error is {share.mean():.0%} of the bound, and {_MEAN_SHARE_OF_BOUND:.0%} is allowed"
     return ""
 

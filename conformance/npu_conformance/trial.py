@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import torch
 
 from npu_conformance.anchor import Anchor, as_array
+from npu_conformance.cases import Case
+from npu_conformance.errors import CheckFailed
 from npu_conformance.observation import Observation
 from npu_conformance.oracle import Deviation, Element, Judgement
 from npu_reports.outcomes import Outcome
@@ -17,12 +20,27 @@ _INPUTS_SHOWN = 12
 
 
 @dataclass
+class Compilation:
+    backend: str
+    arguments: dict[str, Any]  # for torch.compile
+    earlier_calls: list[Case] = field(default_factory=list)
+
+
+@dataclass
 class Finding:
     outcome: Outcome
     summary: str
     details: list[str] = field(default_factory=list)
     cause: BaseException | None = None
-    trial: Trial | None = None
+    anchor: Anchor | None = None  # of the call that shows it when made alone
+    deviations: list[Deviation] = field(default_factory=list)
+    compiled_with: Compilation | None = None
+
+
+class ComparisonFailed(CheckFailed):
+    def __init__(self, finding: Finding, details: list[str]) -> None:
+        super().__init__(finding.outcome, finding.summary, details)
+        self.finding = finding
 
 
 @dataclass(eq=False)
@@ -37,7 +55,9 @@ class Trial:
     eager: Side
     compiled: Side | None = None
     kernels: int | None = None
+    compiled_with: Compilation | None = None
     remark: str = ""
+    only_in_pack: bool = False
 
     @property
     def compiled_deviations(self) -> list[Deviation]:
@@ -91,7 +111,14 @@ class Trial:
         details += [self.remark] if self.remark and side == "compiled" else []
         details += describe_inputs(self.anchor)
         summary = f"{self.anchor.case.name}: {side} {deviations[0].text}"
-        return Finding(Outcome.IMPRECISE if deviations[0].imprecise else outcome, summary, details, trial=self)
+        return Finding(
+            Outcome.IMPRECISE if deviations[0].imprecise else outcome,
+            summary,
+            details,
+            anchor=None if side == "compiled" and self.only_in_pack else self.anchor,
+            deviations=deviations,
+            compiled_with=self.compiled_with if side == "compiled" else None,
+        )
 
     def _describe(self, element: Element) -> list[str]:
         shape = self.anchor.expected(element.label)[0].shape

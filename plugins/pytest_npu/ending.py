@@ -5,7 +5,9 @@ from __future__ import annotations
 import signal
 import threading
 from collections.abc import Callable, Generator
+from functools import partial
 from types import FrameType
+from typing import Any
 
 import pytest
 
@@ -24,8 +26,8 @@ class Ending:
             for number in _SIGNALS:
                 if number == signal.SIGHUP and signal.getsignal(number) is signal.SIG_IGN:
                     continue  # nohup
-                previous = signal.signal(number, self._interrupt)
-                config.add_cleanup(lambda number=number, previous=previous: signal.signal(number, previous))  # type: ignore[misc]
+                restore: Callable[[], Any] = partial(signal.signal, number, signal.signal(number, self._interrupt))
+                config.add_cleanup(restore)
 
     def _interrupt(self, number: int, frame: FrameType | None) -> None:
         if not self._closing:  # an impatient second Ctrl-C must not cost the reports

@@ -5,16 +5,21 @@ from __future__ import annotations
 import functools
 import gc
 from collections.abc import Callable, Generator
+from typing import TYPE_CHECKING
 
 import pytest
 
+from npu_conformance.errors import first_line
 from npu_conformance.sizes import format_size
 from npu_reports.outcomes import Outcome
 from npu_reports.records import Result
 from pytest_npu import failures
-from pytest_npu.plans import plan_of
+from pytest_npu.plans import LISTED, USED_DEVICE, plan_of
 from pytest_npu.pytest_internals import forget_last_failure, run_unreported
 from pytest_npu.runtime import EVIDENCE, Runtime
+
+if TYPE_CHECKING:
+    from npu_conformance.trial import Finding
 
 _LEAK_REPEATS = 3
 
@@ -25,6 +30,8 @@ class Execution:
         self._subtests: list[pytest.TestReport] = []
         self.last_report: pytest.TestReport | None = None
         self.device_lost = False
+        self.repro: tuple[str, bytes] | None = None  # for the last test: a script and its data
+        self._notes: list[str] = []
 
     def pytest_collection_finish(self) -> None:
         # torch and op_db are millions of objects that never die. Set aside, they no longer slow each collection.
@@ -37,7 +44,17 @@ class Execution:
         report = self.last_report = yield
         if report.failed and call.excinfo:
             failures.label_failure(item, report, call.excinfo.value, self._runtime.target)
+            if hasattr(call.excinfo.value, "finding") and not item.stash.get(LISTED, False):
+                self._write_repro(item, call.excinfo.value.finding)
         return report
+
+    def _write_repro(self, item: pytest.Item, finding: Finding) -> None:
+        from npu_conformance.repro import write_repro
+
+        try:
+            self.repro = write_repro(plan_of(item).id, finding, self._runtime.target, self._runtime.devices[0])
+        except Exception as error:  # the failure itself must reach the report, whatever becomes of its script
+            self._notes.append(f"no repro script: {first_line(error)}")
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         self._subtests.append(report)  # they alone are logged while the test is still running
@@ -48,7 +65,7 @@ class Execution:
         """The reports are not logged yet: a rerun or an expectation may still change what they say."""
         plan, runtime = plan_of(item), self._runtime
         next_item = functools.cache(next_item)
-        self._subtests = []
+        self._subtests, self._notes, self.repro = [], [], None
         before = self._allocated()
         runtime.clock.restart(plan.timeout)
         reports = run_unreported(item, next_item)
@@ -56,8 +73,10 @@ class Execution:
         result = failures.result_of(plan, reports, self._subtests)
         result.cards = runtime.cards[: plan.cards]
         result.fallbacks = runtime.target.cpu_fallbacks(reports[-1].capstderr)
+        result.used_device = item.stash.get(USED_DEVICE, None)
         if evidence := item.stash.get(EVIDENCE, None):
             result.cases, result.kernels, result.notes = evidence.cases, evidence.kernels, evidence.notes
+        result.notes += self._notes
         if not item.config.getoption("usepdb"):
             forget_last_failure()
 

@@ -105,4 +105,5 @@ def conform(reports: list[pytest.TestReport], result: Result) -> None:
             report.longrepr = result.details if said_already else f"{headline}\n{result.details}".rstrip()
         report.outcome = "failed"
         vars(report).pop("wasxfail", None)
-        report.sections.append(("rerun with", result.rerun))
+        scripts = [f"or, in the report folder: python {path}" for path in result.attachments if path.endswith(".py")]
+        report.sections.append(("rerun with", "\n".join([result.rerun, *scripts])))

@@ -28,6 +28,8 @@ class InProcess:
         item.stash[LISTED] = ledger.is_listed(plan)
         result, reports = self._execution.run(item, lambda: self._next_to_run(item, nextitem))
         result.host = ledger.run.info.host
+        if self._execution.repro:
+            ledger.folder.attach_repro(result, *self._execution.repro)
         ledger.settle(plan, result, reports)
         if self._execution.device_lost:
             ledger.stopped = f"{plan.id} poisoned the device, and a run without workers cannot replace its process"

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import dataclasses
 import fcntl
+import hashlib
 import itertools
 import os
+import re
 import shutil
 import tempfile
 from pathlib import Path
@@ -16,7 +18,7 @@ from npu_reports import folder
 from npu_reports.errors import ReportError
 from npu_reports.journal import Journal, read_journal
 from npu_reports.outcomes import Outcome
-from npu_reports.records import Run, RunInfo
+from npu_reports.records import Result, Run, RunInfo
 from npu_reports.text import some_of
 
 
@@ -75,6 +77,19 @@ class ReportFolder:
         if not resumed:
             shutil.rmtree(self.path / folder.REPRO, ignore_errors=True)
         return journal
+
+    def attach_repro(self, result: Result, script: str, data: bytes) -> None:
+        digest = hashlib.sha256(result.id.encode(errors="replace")).hexdigest()[:8]
+        words = re.sub(r"[^A-Za-z0-9]+", "_", result.id.rpartition("::")[2]).strip("_")[:80]
+        name = f"{folder.REPRO}/repro_{words}_{digest}"  # not test_*.py, or pytest would collect it
+        try:
+            (self.path / folder.REPRO).mkdir(exist_ok=True)
+            (self.path / f"{name}.pt").write_bytes(data)
+            (self.path / f"{name}.py").write_text(script, "utf-8")
+        except OSError as error:
+            result.notes.append(f"no repro script: {error}")
+        else:
+            result.attachments = [f"{name}.py", f"{name}.pt"]
 
     def _keep_unfinished(self) -> Path | None:
         if not self._journal.exists():

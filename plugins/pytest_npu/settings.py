@@ -22,6 +22,7 @@ PRECISIONS = ("default", "l0", "l1", "l2", "mixed")
 _HIGHEST_CARD = 1023
 
 T = TypeVar("T")
+D = TypeVar("D")
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,8 @@ class Settings:
     report: Path
     junit_properties: bool
     progress: float
+    upstream: bool
+    default_device: bool
     simulator: dict[str, Any]  # only what was given, as keywords for the simulator
 
     def reaches(self, level: str) -> bool:
@@ -80,6 +83,8 @@ def _read(read: _Reader) -> Settings:
         report=(read.paths("report") or (read.config.invocation_params.dir / "npu-report",))[-1],
         junit_properties=options.flag(read.config, "junit-properties"),
         progress=read.one("progress", seconds, 60.0),
+        upstream=options.flag(read.config, "upstream") or options.flag(read.config, "default-device"),
+        default_device=options.flag(read.config, "default-device"),
         simulator={name: value for name, value in simulator.items() if value is not None},
     )
 
@@ -90,7 +95,7 @@ class _Reader:
 
     config: pytest.Config
 
-    def one(self, name: str, parse: Callable[[str], T], default: T) -> T:
+    def one(self, name: str, parse: Callable[[str], T], default: D) -> T | D:
         texts = self._texts(name)
         return self._parse(name, parse, texts[-1].strip()) if texts else default
 

@@ -40,4 +40,4 @@ def make_target(name: str, simulator: dict[str, Any], shared_folder: Path | None
     from npu_conformance.targets.cpu import CpuTarget
     from npu_conformance.targets.cuda import CudaTarget
 
-    return {"ascend": AscendTarget, "cpu": CpuTarget, "cuda": CudaTarget}[name]()
+    return {"ascend": AscendTarget(), "cpu": CpuTarget(), "cuda": CudaTarget()}[name]

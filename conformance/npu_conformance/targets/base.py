@@ -59,6 +59,14 @@ class Target(abc.ABC):
             return {}
         return {self.visibility_variable: ",".join(map(str, sorted(cards)))}
 
+    def script_preamble(self, backend: str | None) -> str:
+        """The first lines of a script that uses the device, on whichever cards its user makes visible."""
+        variables = self.process_environment([0], backend)
+        lines = [
+            f"os.environ[{key!r}] = {value!r}" for key, value in variables.items() if key != self.visibility_variable
+        ]
+        return "\n".join([*lines, self.import_source])
+
     def cpu_fallbacks(self, stderr: str) -> list[str]:
         """The operators that, by this output, ran on the CPU instead."""
         return []

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
+import platform
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -11,12 +13,14 @@ from typing import Any
 import npu_sim
 import npu_sim.build
 import npu_sim.faults
-from npu_conformance.errors import SetupError
+from npu_conformance.errors import OptionError, SetupError
 from npu_conformance.targets.ascend import messages, visibility
 from npu_conformance.targets.base import ASCEND_BACKENDS, Survey, Target, inductor_arguments
 from npu_conformance.targets.host_compiler import CPP_KERNEL_CALL, missing_compiler, torch_version
 
 parse_fault = npu_sim.faults.parse
+# PrivateUse1 has one slot, so an installed torch_npu must not take it when torch is imported.
+_NO_AUTOLOAD = {"TORCH_DEVICE_BACKEND_AUTOLOAD": "0"}
 
 
 class SimTarget(Target):
@@ -41,7 +45,7 @@ class SimTarget(Target):
         return Survey(
             cards=cards,
             memory=[[machine.memory, machine.memory] for _ in cards],
-            chip="simulated",
+            chip=f"simulated-{platform.machine()}",
             versions={"torch": torch_version()},
             backends=dict.fromkeys(("inductor", *ASCEND_BACKENDS), lacks),
             stand_in="host memory and CPU kernels stood in for the NPU, and Inductor's C++ code generator for "
@@ -56,9 +60,14 @@ class SimTarget(Target):
             raise SetupError(str(error)) from error
 
     def process_environment(self, cards: Sequence[int], backend: str | None) -> dict[str, str]:
-        # PrivateUse1 has one slot, so an installed torch_npu must not take it when torch is imported.
-        no_autoload = {"TORCH_DEVICE_BACKEND_AUTOLOAD": "0"}
-        return {**super().process_environment(cards, backend), **self._machine.environment(), **no_autoload}
+        return {**super().process_environment(cards, backend), **self._machine.environment(), **_NO_AUTOLOAD}
+
+    def script_preamble(self, backend: str | None) -> str:
+        machine = dataclasses.replace(self._machine, state=None).environment()
+        lines = [f"os.environ.setdefault({key!r}, {value!r})" for key, value in {**machine, **_NO_AUTOLOAD}.items()]
+        return "\n".join(
+            ["# The simulated machine, with any faults that were planted in it.", *lines, self.import_source]
+        )
 
     def final_problems(self) -> list[str]:
         return [
@@ -74,7 +83,7 @@ class SimTarget(Target):
         try:
             npu_sim.install(self._machine)
         except npu_sim.SimulatorError as error:
-            raise SetupError(str(error)) from error
+            raise OptionError(str(error)) from error
 
     def compile_arguments(self, backend: str, arguments: dict[str, Any]) -> dict[str, Any]:
         if backend in ASCEND_BACKENDS:

@@ -68,7 +68,7 @@ class Scheduler:
     def begin(self, session: pytest.Session) -> None:
         self._session = session
         self._xdist.announce_workers([site for site, _ in self._first_seats])
-        for (site, card), backend in zip(self._first_seats, itertools.cycle(self._backends or [None])):  # type: ignore[list-item]
+        for (site, card), backend in zip(self._first_seats, itertools.cycle(self._backends or [None])):
             self._start(site, [card], backend)
         if not self._workers:
             raise pytest.UsageError("\n".join(self._ledger.run.problems))
@@ -164,7 +164,9 @@ class Scheduler:
                     worker.promised = self._queue.take(worker.profile, worker)
                 self._xdist.tell(node, worker.promised and worker.promised.index)
             case "result":
-                worker.result = plain.to_result(fields)
+                worker.result = plain.to_result(fields["result"])
+                if fields["repro"]:
+                    self._ledger.folder.attach_repro(worker.result, *fields["repro"])
 
     def on_session_end(self, node: Node, output: dict[str, Any]) -> None:
         worker = self._workers.get(node)

@@ -12,7 +12,7 @@ from typing import Any
 
 import pytest
 
-from npu_conformance.errors import SetupError, first_line
+from npu_conformance.errors import OptionError, SetupError, first_line
 from npu_reports import plain
 from npu_reports.text import bounded
 from pytest_npu import runtime
@@ -72,6 +72,8 @@ class Worker(Clock):
             found = probe(self._runtime.target, self._runtime.devices)
             faults = {self._runtime.cards[position]: fault for position, fault in found.items()}
         except Exception as error:
+            if isinstance(error, OptionError):
+                self._send("usage-error", text=str(error))
             fault = str(error) if isinstance(error, SetupError) else first_line(error)
             faults = dict.fromkeys(self._runtime.cards, fault)
         self._runtime.attach(self._config)
@@ -109,7 +111,7 @@ class Worker(Clock):
         result, reports = self._execution.run(item, self._ask_what_follows)
         for report in reports:
             item.ihook.pytest_runtest_logreport(report=report)
-        self._send("result", **plain.from_result(result))
+        self._send("result", result=plain.from_result(result), repro=self._execution.repro)
         return True
 
     def _ask_what_follows(self) -> pytest.Item | None:

@@ -51,7 +51,7 @@ class Gateways:
         keys = ("ssh", "ssh_config", "vagrant_ssh", "socket", "installvia", "python")
         parts = [f"{key}={getattr(reach, key)}" for key in keys if getattr(reach, key)]
         parts += [extra for extra in extras if extra.startswith("env:")]  # the survey must see what the workers see
-        address = reach.socket.rpartition(":")[0] if reach.socket else (reach.ssh or reach.vagrant_ssh).split()[-1]
+        address = reach.socket.rpartition(":")[0] if reach.socket else str(reach.ssh or reach.vagrant_ssh).split()[-1]
         chdir = spec.chdir or ("pyexecnetcache" if self._syncs else None)
         remote = f"via={spec.via}" if spec.via else "//".join(parts)
         return Route(address.rpartition("@")[2], remote, "//".join(extras), chdir)
@@ -109,11 +109,11 @@ class Session(DSession):
         self.nodemanager = self._gateways.manager
 
     @pytest.hookimpl(tryfirst=True)
-    def pytest_xdist_make_scheduler(self) -> Scheduler:  # type: ignore[override]
+    def pytest_xdist_make_scheduler(self) -> Scheduler:
         return self.scheduler
 
     @pytest.hookimpl
-    def pytest_runtestloop(self, session: pytest.Session) -> bool:  # type: ignore[override]
+    def pytest_runtestloop(self, session: pytest.Session) -> bool:
         threading.Thread(target=self._tick, daemon=True).start()
         try:
             self.scheduler.begin(session)
@@ -157,7 +157,7 @@ class Session(DSession):
 
     @pytest.hookimpl
     def pytest_configure_node(self, node: Node) -> None:
-        channel = node.npu_channel = node.gateway.newchannel()  # type: ignore[attr-defined]
+        channel = node.npu_channel = node.gateway.newchannel()
         channel.setcallback(lambda message: self.queue.put(("npu_message", {"node": node, "message": message})))
         node.workerinput[INPUT_KEY] = {**self._input["given"], "channel": channel}
         if self._input["site"].via:
@@ -169,7 +169,7 @@ class Session(DSession):
 
     def tell(self, node: Node, value: object) -> None:
         with contextlib.suppress(OSError):
-            node.npu_channel.send(value)  # type: ignore[attr-defined]
+            node.npu_channel.send(value)
 
     def hang_up(self, node: Node) -> None:
         with contextlib.suppress(*_CONNECTION_ERRORS):

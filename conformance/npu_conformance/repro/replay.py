@@ -1,0 +1,94 @@
+"""The fixed part of every repro script. What follows the imports is copied into each, so it uses only torch."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+
+def place(values: list[Any], device: str) -> list[Any]:
+    """Copy tensors to the device with their strides, offsets and shared storage."""
+    storages: dict[int, Any] = {}
+
+    def move(value: Any) -> Any:
+        if not isinstance(value, torch.Tensor):
+            return value
+        storage = value.untyped_storage()
+        if storage.data_ptr() not in storages:
+            storages[storage.data_ptr()] = value.new_empty(0).set_(storage).to(device, copy=True).untyped_storage()
+        moved = torch.empty(0, dtype=value.dtype, device=device)
+        moved.set_(storages[storage.data_ptr()], value.storage_offset(), value.shape, value.stride())
+        moved = moved.conj() if value.is_conj() else moved
+        return (torch._neg_view(moved) if value.is_neg() else moved).detach().requires_grad_(value.requires_grad)
+
+    return [move(value) for value in values]
+
+
+def leaves(value: Any) -> list[Any]:
+    if dataclasses.is_dataclass(value):
+        value = vars(value)
+    if isinstance(value, (dict, list, tuple)):
+        return [leaf for item in (value.values() if isinstance(value, dict) else value) for leaf in leaves(item)]
+    return [value]
+
+
+def facts(tensor: torch.Tensor, earlier: list[Any]) -> dict[str, Any]:
+    others = [each.untyped_storage().data_ptr() if torch.is_tensor(each) and each.numel() else 0 for each in earlier]
+    return {
+        "shape": list(tensor.shape),
+        "dtype": tensor.dtype,
+        "device": tensor.device.type,
+        "strides": [stride if size > 1 else None for size, stride in zip(tensor.shape, tensor.stride(), strict=True)],
+        "aliases": others.count(tensor.untyped_storage().data_ptr()) if tensor.numel() else 0,
+    }
+
+
+def wrong_values(got: Any, check: dict[str, Any]) -> str:
+    reference, own = check["reference"], check["cpu"]
+    got = got.detach().cpu() if torch.is_tensor(got) else torch.tensor(got, dtype=own.dtype)
+    if got.shape != own.shape:
+        return f"has shape {list(got.shape)}, not {list(own.shape)}"
+    got, own, reference = (each.to(reference.dtype).flatten() for each in (got, own, reference))
+    right = (got == own) | (got.isnan() & own.isnan()) | (got == reference.to(check["cpu"].dtype))
+    error = (got - reference).abs().double() if got.dtype != torch.bool else torch.ones(got.shape)
+    share = torch.where(right, 0, (error / check["bound"]).nan_to_num(nan=torch.inf))
+    if share.max() <= 1 and share.mean() <= check["mean"]:
+        return ""
+    at = int(share.argmax())
+    return f"is {got[at].item()} at flat index {at}, not {reference[at].item()} +- {check['bound'][at].item():.3g}"
+
+
+def replay(function: Callable[..., Any], data: dict[str, Any], device: str, helpers: dict[str, Any]) -> list[str]:
+    for call in data["calls"]:  # the last one failed; any before it shaped the compiled code
+        inputs = place(call, device)
+        inputs = [call[at] if at in data["on_host"] else value for at, value in enumerate(inputs)]
+        outputs = leaves(function(*inputs))
+    complaints = []
+    if len(outputs) != data["outputs"]:
+        return [f"there are {len(outputs)} outputs, not {data['outputs']}"]
+    for at, expected in data["facts"].items():
+        seen = facts(outputs[at], [*{id(each): each for each in inputs}.values(), *outputs[:at]])
+        complaints += [
+            f"output {at} has {key} {seen[key]}, not {value}" for key, value in expected.items() if seen[key] != value
+        ]
+    for check in data["checks"]:
+        if check["of"] == "gradient":
+            roots = leaves(helpers["differentiated"](*outputs)) if "differentiated" in helpers else outputs
+            pairs = [
+                (roots[at], weight.to(roots[at].device, roots[at].dtype)) for at, weight in data["weights"].items()
+            ]
+            source = inputs[check["at"]]
+            [got] = torch.autograd.grad(
+                [root for root, _ in pairs], source, [weight for _, weight in pairs], materialize_grads=True
+            )
+        elif check["of"] == "output" and "comparable" in helpers:
+            on_host = [each.detach().cpu() if torch.is_tensor(each) else each for each in (*outputs, *inputs)]
+            got = leaves(helpers["comparable"](*on_host))[check["at"]]
+        elif check["of"] == "storage":
+            got = inputs[check["at"]].new_empty(0).set_(inputs[check["at"]].untyped_storage())
+        else:
+            got = (outputs if check["of"] == "output" else inputs)[check["at"]]
+        if complaint := wrong_values(got, check):
+            complaints.append(f"{check['label']} {complaint}")
+    return complaints

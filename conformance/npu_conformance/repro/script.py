@@ -1,0 +1,169 @@
+"""Assembles the script and its data: the inputs, and what the CPU expects of the part that went wrong."""
+
+from __future__ import annotations
+
+import inspect
+import io
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+
+from npu_conformance.anchor import as_array
+from npu_conformance.cases import Case, named_tensors
+from npu_conformance.observation import TensorFacts, gradient_weights
+from npu_conformance.oracle import Deviation, mean_share_allowed
+from npu_conformance.placement import CPU, Place, place_arguments
+from npu_conformance.repro import replay
+from npu_conformance.repro.sources import CannotReproduce, literal, own_source, traced_source
+from npu_conformance.sizes import format_size
+from npu_conformance.targets import Target
+from npu_conformance.trees import named_leaves
+from npu_conformance.trial import Finding
+
+_LARGEST_DATA = 32 << 20
+
+_TEMPLATE = '''\
+"""Reproduces one failure found by pytest-npu. Exits with a status other than 0 while the defect is there."""
+
+TEST = {test!r}
+FAILURE = {summary!r}
+
+import dataclasses
+import os
+import sys
+from collections.abc import Callable
+from typing import Any
+
+{preamble}
+
+DEVICE = {device!r}
+DATA = torch.load(os.path.splitext(os.path.abspath(__file__))[0] + ".pt", weights_only=True)
+CONSTANTS = [constant.to(DEVICE) for constant in DATA["constants"]]
+
+
+{functions}
+
+
+# From here on, every such script is the same.
+
+
+{replay}
+
+complaints = replay({subject}, DATA, DEVICE, globals())
+print("\\n".join(complaints) or "The result is right.")
+sys.exit(1 if complaints else 0)
+'''
+
+
+def write_repro(test: str, finding: Finding, target: Target, device: torch.device) -> tuple[str, bytes]:
+    """The script, and the .pt file that belongs beside it under the same name. Raises CannotReproduce."""
+    case = finding.anchor.case if finding.anchor else None
+    if case is None:
+        raise CannotReproduce("the failure belongs to no single call")
+    size = sum(tensor.untyped_storage().nbytes() for tensor in named_tensors(case.args, case.kwargs).values())
+    if size > _LARGEST_DATA:
+        raise CannotReproduce(f"its inputs take {format_size(size)}")
+    data: dict[str, Any] = {"constants": [], "facts": {}, "checks": [], "weights": {}}
+    functions = _functions(finding, case, device if case.reference else CPU, data)
+    _expectations(finding, data, device)
+    how, subject = finding.compiled_with, "function"
+    if how:
+        subject = f"torch.compile(function, **{literal(target.compile_arguments(how.backend, how.arguments))})"
+    script = _TEMPLATE.format(
+        test=test,
+        summary=f"{finding.outcome}: {finding.summary}",
+        preamble=target.script_preamble(how.backend if how else None),
+        device=str(device),
+        functions="\n\n\n".join(functions),
+        replay=inspect.getsource(replay).partition("import torch\n")[2].strip() + "\n",
+        subject=subject,
+    )
+    buffer = io.BytesIO()
+    torch.save(data, buffer)
+    return script, buffer.getvalue()
+
+
+def _functions(finding: Finding, case: Case, traced_on: torch.device, data: dict[str, Any]) -> list[str]:
+    """Also fills in the calls, whose form depends on that of the function."""
+    is_flat = not case.kwargs and all(isinstance(each, (torch.Tensor, int, float, str)) for each in case.args)
+    source = own_source(case.function) if is_flat else None
+
+    def parameters(args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        return {f"args[{at}]": value for at, value in enumerate(args)} if source else dict(named_tensors(args, kwargs))
+
+    def trace(each: Case, constants: list[torch.Tensor]) -> str:
+        args, kwargs = place_arguments(each, Place(traced_on))
+        call = partial(each.function, *args, **kwargs)
+        return traced_source("function", list(parameters(args, kwargs).values()), call, constants)
+
+    function = source or trace(case, data["constants"])
+    earlier = finding.compiled_with.earlier_calls if finding.compiled_with else []
+    replayed = [each for each in earlier if source or trace(each, []) == function]
+    data["calls"] = [list(parameters(*place_arguments(each, Place(CPU))).values()) for each in (*replayed, case)]
+    named = parameters(case.args, case.kwargs)
+    data["inputs"] = list(named)
+    data["on_host"] = [
+        at for at, value in enumerate(named.values()) if any(value is each for each in case.host_tensors)
+    ]
+
+    args, kwargs = place_arguments(case, Place(CPU))
+    output = (case.reference or case.function)(*args, **kwargs)
+    outputs = [leaf for _, leaf in named_leaves(output, "output")]
+    functions, differentiated, comparable = [function], output, output
+    if case.differentiate and any(each.startswith("gradient") for each in _wrong_labels(finding)):
+        differentiated = case.differentiate(output)
+        functions.append(
+            traced_source("differentiated", outputs, partial(case.differentiate, output), data["constants"])
+        )
+    for at, (_, root) in enumerate(named_leaves(differentiated, "output")):
+        if isinstance(root, torch.Tensor) and root.requires_grad:
+            data["weights"][at] = gradient_weights(root, at)
+    if case.compare_instead and any(each.startswith("output") for each in _wrong_labels(finding)):
+        call: Callable[[], Any] = partial(case.compare_instead, output, *args, **kwargs)
+        comparable = call()
+        functions.append(
+            traced_source("comparable", [*outputs, *parameters(args, kwargs).values()], call, data["constants"])
+        )
+    data["outputs"] = len(outputs)
+    data["compared"] = [name for name, _ in named_leaves(comparable, "output")]
+    return functions
+
+
+def _wrong_labels(finding: Finding) -> dict[str, Deviation]:
+    return {deviation.element.label: deviation for deviation in finding.deviations if deviation.element}
+
+
+def _expectations(finding: Finding, data: dict[str, Any], device: torch.device) -> None:
+    anchor = finding.anchor
+    assert anchor is not None
+    for deviation in finding.deviations:
+        if deviation.fact:
+            name, fact = deviation.fact
+            own = anchor.cpu.outputs[name]
+            assert isinstance(own, TensorFacts)
+            expected = {
+                "shape": list(own.shape),
+                "dtype": own.dtype,
+                "device": device.type,
+                "strides": list(own.strides or ()),
+                "aliases": len(own.shares_with),
+            }
+            data["facts"].setdefault(list(anchor.cpu.outputs).index(name), {})[fact] = expected[fact]
+
+    places = {name: ("output", at) for at, name in enumerate(data.pop("compared"))}
+    for at, name in enumerate(data.pop("inputs")):
+        places[f"gradient of {name}"] = "gradient", at
+        places[f"{name} after the call"] = "input", at
+        places[f"the storage around {name} after the call"] = "storage", at
+    for label, deviation in _wrong_labels(finding).items():
+        kind, at = places[label]
+        if kind == "gradient" and any(check["of"] == kind for check in data["checks"]):
+            continue  # a compiled graph can be walked backwards once
+        own, reference = anchor.expected(label)
+        wide = torch.from_numpy(as_array(reference)).reshape(reference.shape)
+        bound, mean = torch.from_numpy(deviation.bounds), mean_share_allowed(own.numel())
+        data["checks"].append(
+            {"label": label, "of": kind, "at": at, "cpu": own, "reference": wide, "bound": bound, "mean": mean}
+        )

@@ -1,0 +1,53 @@
+import pytest
+import torch
+
+from npu_conformance import compiling
+from npu_conformance.checking import Checker
+from npu_conformance.comparing import Compare
+from npu_conformance.errors import CheckFailed
+from npu_conformance.targets.cpu import CpuTarget
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)
+    yield
+    compiling.forget_compiled_code()
+
+
+@pytest.fixture
+def checker():
+    """Eager checks on the host. A test plants a fault by giving the right function as the reference of a wrong one."""
+    return Checker(CpuTarget(), torch.device("cpu"))
+
+
+@pytest.fixture
+def verdict(checker):
+    def check(device_side, right, *args):
+        try:
+            Compare(checker).using(reference=right)(device_side, *args)
+        except CheckFailed as failure:
+            check.failure = failure
+            return failure.outcome.value
+        return "pass"
+
+    return check
+
+
+@pytest.fixture
+def backend_that(checker):
+    """Gives the checker a backend that runs the captured graph through `spoil(graph, inputs)`."""
+
+    def register(spoil):
+        name = f"spoiling_{id(spoil)}_{len(torch._dynamo.list_backends(exclude_tags=()))}"
+        register.compiles = 0
+
+        def backend(graph, example_inputs):
+            register.compiles += 1
+            return lambda *inputs: spoil(graph, inputs)
+
+        torch._dynamo.register_backend(backend, name=name)
+        checker.backend = name
+        return checker
+
+    return register

@@ -1,0 +1,197 @@
+"""Each kind of fault is seen, and each kind of healthy difference is not."""
+
+import math
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+
+FLOATS = [torch.float32, torch.float16, torch.bfloat16]
+
+
+def with_element(values, index, value):
+    values = values.clone()
+    values.view(-1)[index] = value
+    return values
+
+
+def sequential_sum(x, accumulator=torch.float32):
+    total = torch.zeros(x.shape[:-1], dtype=accumulator)
+    for column in x.unbind(-1):
+        total = total + column.to(accumulator)
+    return total.to(x.dtype)
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_one_wrong_element_in_100_000(verdict, dtype):
+    x = torch.randn(100_000).to(dtype)
+    assert verdict(lambda x: with_element(x.tanh(), 77_777, 3), torch.tanh, x) == "wrong-eager"
+    assert "1 of 100000 elements" in str(verdict.failure)
+    assert "worst element [77777]" in str(verdict.failure)
+
+
+def test_relative_error_in_small_elements_beside_large_ones(verdict):
+    x = torch.linspace(-20, 20, 400)
+    assert verdict(lambda x: x.exp() * torch.where(x < -15, 1.0003, 1), torch.exp, x) == "imprecise"
+
+
+def test_error_beyond_ascends_mixed_standard_is_wrong_and_inside_it_imprecise(verdict, checker):
+    x = torch.rand(256) + 1
+    assert verdict(lambda x: x.sqrt() * 1.001, torch.sqrt, x) == "wrong-eager"
+    assert verdict(lambda x: x.sqrt() * 1.00005, torch.sqrt, x) == "imprecise"
+    checker.precision = "mixed"
+    assert verdict(lambda x: x.sqrt() * 1.00005, torch.sqrt, x) == "pass"
+    assert verdict(lambda x: x.sqrt() * 1.001, torch.sqrt, x) == "wrong-eager"
+
+
+def test_bias_inside_the_bound_of_every_element(verdict):
+    x = (torch.rand(4096) * 0.01 + 1.02).half()
+    assert verdict(lambda x: x.sqrt() + 2 * 2**-10, torch.sqrt, x) != "pass"
+    assert "mean error" in str(verdict.failure)
+
+
+@pytest.mark.parametrize(("level", "expected"), [("l0", "pass"), ("l1", "imprecise"), ("l2", "imprecise")])
+def test_commercial_levels_limit_the_ratio_to_the_cpus_error(verdict, checker, level, expected):
+    checker.precision = level
+    x = with_element(torch.rand(4096) + 1, 0, 1)
+
+    def one_element_off_by_four_places(x):
+        return with_element(x.sqrt(), 0, x[0].sqrt() + 4 * 2**-23)
+
+    assert verdict(one_element_off_by_four_places, torch.sqrt, x) == expected
+    assert verdict(lambda x: x.sqrt() * 1.00005, torch.sqrt, x) == "imprecise"
+    assert verdict(lambda x: x.double().sqrt().float(), torch.sqrt, x) == "pass"
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("draw", [torch.randn, torch.rand])
+def test_sum_in_another_order_is_healthy(verdict, dtype, draw):
+    assert verdict(sequential_sum, lambda x: x.sum(-1), draw(500, 2048).to(dtype)) == "pass"
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("draw", [torch.randn, torch.rand])
+def test_narrow_accumulator_is_not(verdict, dtype, draw):
+    assert verdict(lambda x: sequential_sum(x, dtype), lambda x: x.sum(-1), draw(16, 2048).to(dtype)) == "wrong-eager"
+
+
+def test_matmul_in_another_order_is_healthy(verdict):
+    def term_by_term(a, b):
+        return sequential_sum(a[:, None, :] * b.T[None, :, :])
+
+    assert verdict(term_by_term, torch.mm, torch.randn(64, 1024), torch.randn(1024, 64)) == "pass"
+
+
+def test_ten_bit_operands_are_allowed_only_where_the_target_has_them_on(verdict, checker, monkeypatch):
+    def hf32(a, b):
+        return a.half().float() @ b.half().float()
+
+    a, b = torch.randn(2, 64, 64)
+    assert verdict(hf32, torch.mm, a, b) == "wrong-eager"
+    monkeypatch.setattr(checker.target, "reduced_precision", lambda: frozenset({"conv"}))
+    assert verdict(hf32, torch.mm, a, b) == "wrong-eager"
+    monkeypatch.setattr(checker.target, "reduced_precision", lambda: frozenset({"matmul"}))
+    assert verdict(hf32, torch.mm, a, b) == "pass"
+    assert verdict(lambda a, b: hf32(a, b) + 0.5, torch.mm, a, b) == "wrong-eager"
+
+
+def test_cancellation_inside_a_function_is_healthy(verdict):
+    def gelu_with_another_erf(x):
+        erf = torch.erf(x / math.sqrt(2))
+        return 0.5 * x * (1 + torch.nextafter(erf, torch.zeros(())))
+
+    assert verdict(gelu_with_another_erf, F.gelu, torch.linspace(-9, 9, 400)) == "pass"
+
+
+def test_a_jump_does_not_loosen_the_bound(verdict):
+    halves = torch.arange(-8, 8) + 0.5
+    assert verdict(lambda x: (x + 0.5).floor(), torch.round, halves) == "wrong-eager"
+
+
+def test_the_cpus_own_answer_and_the_references_are_both_right(verdict):
+    x = torch.tensor([300.0, 2.0], dtype=torch.float16)
+
+    def overflows_in_half(x):
+        return x * x / x
+
+    assert verdict(overflows_in_half, overflows_in_half, x) == "pass"
+    assert verdict(lambda x: x.clone(), overflows_in_half, x) == "pass"
+    assert verdict(lambda x: x * 2, overflows_in_half, x) == "wrong-eager"
+
+
+@pytest.mark.parametrize(
+    ("wrong", "right", "x"),
+    [
+        (lambda x: torch.nextafter(x.flip(0), x), lambda x: x.flip(0), torch.arange(1.0, 9)),
+        (lambda x: torch.nextafter(x.half(), x.half() * 2), lambda x: x.half(), torch.arange(1.0, 9)),
+        (lambda x: (x.double() + 1).long(), lambda x: x + 1, torch.tensor([2**60 + 2])),
+        (lambda x: x >= 2, lambda x: x > 2, torch.arange(4)),
+    ],
+    ids=["copy", "cast", "int64", "bool"],
+)
+def test_copies_casts_integers_and_booleans_are_exact(verdict, wrong, right, x):
+    assert verdict(wrong, right, x) == "wrong-eager"
+    assert "none may" in str(verdict.failure)
+
+
+@pytest.mark.parametrize(
+    ("wrong", "right", "named"),
+    [
+        (lambda x: x.log().nan_to_num(0, math.inf, -math.inf), torch.log, "NaN or infinity"),
+        (lambda x: with_element(x * 2, 1, math.inf), lambda x: x * 2, "NaN or infinity"),
+        (lambda x: (x * 2).double(), lambda x: x * 2, "has dtype torch.float64"),
+        (lambda x: (x * 2)[None], lambda x: x * 2, "has shape (1, 4)"),
+        (lambda x: (x, x + 1), lambda x: x + 1, "returns ['output[0]', 'output[1]']"),
+        (lambda x: x, torch.clone, "shares storage with args[0], and should with nothing"),
+        (torch.clone, lambda x: x[:], "shares storage with nothing, and should with args[0]"),
+        (lambda x: (x + 1,) * 2, lambda x: (x + 1, x + 1), "output[1] shares storage with output[0]"),
+        (lambda x: x.mul_(2).clone(), lambda x: x * 2, "args[0] after the call"),
+        (lambda x: (x * 2).sum(), lambda x: x.mul_(2).sum(), "args[0] after the call"),
+        (lambda x: x.sum().item() + 0.01, lambda x: x.sum().item(), "outside the bound"),
+        (lambda x: float(x.numel()), torch.numel, "a Python float, not a Python int"),
+    ],
+)
+def test_what_else_is_compared(verdict, wrong, right, named):
+    assert verdict(wrong, right, torch.tensor([-1.0, 0.5, 2.0, 3.0])) == "wrong-eager"
+    assert named in str(verdict.failure)
+
+
+def test_a_write_beside_a_view(verdict):
+    def overruns(view):
+        view.as_strided((5,), (1,)).zero_()
+
+    assert verdict(overruns, lambda view: view.zero_() is None or None, torch.ones(8)[:4]) == "wrong-eager"
+    assert "the storage around args[0]" in str(verdict.failure)
+
+
+def test_gradients(verdict):
+    x = torch.randn(16, requires_grad=True)
+    assert verdict(lambda x: x * x.detach(), lambda x: x * x, x) == "wrong-eager"
+    assert "gradient of args[0]" in str(verdict.failure)
+    assert verdict(lambda x: (x * x).detach(), lambda x: x * x, x) == "wrong-eager"
+    assert verdict(torch.square, lambda x: x * x, x) == "pass"
+    assert x.grad is None
+
+
+def test_a_gradient_that_ignores_what_flows_into_it(verdict):
+    class Ignoring(torch.autograd.Function):
+        forward = staticmethod(lambda ctx, x: x * 2)
+        backward = staticmethod(lambda ctx, gradient: torch.full_like(gradient, 2))
+
+    assert verdict(Ignoring.apply, lambda x: x * 2, torch.randn(8, requires_grad=True)) == "wrong-eager"
+
+
+def test_failure_names_all_that_a_bug_report_needs(verdict, checker):
+    x = torch.arange(12.0).reshape(3, 4).T[1:]
+    verdict(lambda x: with_element((x * 2).contiguous(), 4, 100), lambda x: x * 2, x)
+    assert "worst element [1, 1]: reference 12.0, CPU 12.0, eager 100.0" in str(verdict.failure)
+    assert "args[0]: float32, shape (3, 3), strides (1, 4), offset 1" in str(verdict.failure)
+    [figures] = checker.evidence.cases
+    assert figures.eager_error == 88
+    assert 0 < figures.bound < 1e-4
+
+
+def test_numpy_warnings_stay_inside(verdict):
+    with np.errstate(all="raise"):
+        assert verdict(torch.exp, torch.exp, torch.tensor([math.inf, math.nan, -math.inf, 100])) == "pass"

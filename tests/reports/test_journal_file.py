@@ -1,4 +1,5 @@
 import contextlib
+import dataclasses
 import json
 import math
 import re
@@ -39,7 +40,8 @@ def disk_full_at(size):
 
 def test_version_1_stays_readable():
     run = read_journal(SAMPLE)
-    assert run.results[full_result().id] == full_result()
+    # The sample is frozen, so a field that was added since reads as its default.
+    assert run.results[full_result().id] == dataclasses.replace(full_result(), used_device=None)
     assert run.results[op("exp").id].cases[0].eager_error == math.inf
     assert run.attempts["test_mine.py::test_a"].message == "SIGSEGV"
     assert (run.info.shard, run.info.stand_in, run.info.environment["seed"]) == ((1, 2), "the simulator", "0")

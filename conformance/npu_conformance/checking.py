@@ -12,7 +12,7 @@ import torch
 from npu_conformance import compiling
 from npu_conformance.anchor import Anchor
 from npu_conformance.cases import Case, named_arguments
-from npu_conformance.errors import CheckFailed, OutsideLimits, first_line
+from npu_conformance.errors import CheckFailed, OutsideLimits, first_line, with_root_cause
 from npu_conformance.observation import Call, Runner, each_call, observe
 from npu_conformance.oracle import Judgement, Oracle, stride_deviations
 from npu_conformance.placement import Place
@@ -205,7 +205,7 @@ class Checker:
         return dataclasses.replace(finding, compiled_with=trial.compiled_with)
 
     def _error(self, outcome: Outcome, side: str, error: Exception, anchor: Anchor) -> Finding:
-        summary = f"{anchor.case.name}: {side} raised {first_line(error)}"
+        summary = f"{anchor.case.name}: {side} raised {with_root_cause(error)}"
         if self.target.poisons(error):  # whatever the device returns from here on means nothing
             raise CheckFailed(Outcome.DEVICE_LOST, summary, describe_inputs(anchor)) from error
         return Finding(outcome, summary, describe_inputs(anchor), error, anchor)

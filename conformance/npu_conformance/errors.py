@@ -38,6 +38,16 @@ def unknown_choice(what: str, value: str, valid: Iterable[str]) -> str:
     return f"unknown {what} {value!r}.{hint} Valid: {', '.join(names)}."
 
 
+def with_root_cause(error: BaseException) -> str:
+    """Compilers wrap the error that matters, such as a missing module, in several of their own."""
+    root, seen = error, {id(error)}
+    while (inner := root.__cause__ or root.__context__) and id(inner) not in seen:
+        root = inner
+        seen.add(id(root))
+    outer, cause = first_line(error), first_line(root)
+    return outer if cause.partition(": ")[2] in outer else f"{outer} (caused by {cause})"
+
+
 def first_line(error: BaseException | None) -> str:
     lines = [line.strip() for line in str(error).splitlines() if line.strip()]
     said = " ".join(lines[: 2 if lines and lines[0].endswith(":") else 1])  # "backend='inductor' raised:"

@@ -36,6 +36,10 @@ def assemble(config: pytest.Config) -> None:
     # Inductor's own imports raise this one, in every worker.
     config.addinivalue_line("filterwarnings", r"ignore:`torch\.jit\.script_method` is")
     config.pluginmanager.register(Selection(), "npu-selection")
+    if npu_settings(config).upstream:
+        from pytest_npu.upstream.mode import UpstreamMode
+
+        config.pluginmanager.register(UpstreamMode(), "npu-upstream")
     if hasattr(config, "workerinput"):
         from pytest_npu.distributed.worker import Worker
 
@@ -126,7 +130,7 @@ class _Starter:
         return started
 
     def _open_ledger(self, config: pytest.Config, hosts: list[Description], seating: list[str]) -> Ledger:
-        ledger = Ledger(config, describe_run(self._settings, hosts), self._junit_copy)
+        ledger = Ledger(config, describe_run(self._settings, hosts), self._junit_copy, hosts[0].survey.backends)
         warnings = [f"warning: {warning}" for host in hosts for warning in host.survey.warnings]
         config.pluginmanager.register(ledger, "npu-ledger")
         config.pluginmanager.register(Summary(ledger, seating + warnings), "npu-summary")

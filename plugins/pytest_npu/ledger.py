@@ -38,7 +38,9 @@ _STOPS_A_BACKEND = (
 
 
 class Ledger:
-    def __init__(self, config: pytest.Config, info: RunInfo, junit_copy: Path | None) -> None:
+    def __init__(self, config: pytest.Config, info: RunInfo, junit_copy: Path | None, lacking: dict[str, str]) -> None:
+        """`lacking` says what the survey found missing from each backend's toolchain."""
+        self._lacking = lacking
         self._config = config
         self._settings = settings = npu_settings(config)
         try:
@@ -140,6 +142,8 @@ class Ledger:
                 result = dataclasses.replace(first, outcome=Outcome.FLAKY, observed=first.outcome, message=message)
             else:
                 result = first  # a skip clears no one
+        if plan.is_preflight and result.outcome.fails_run and (lacks := self._lacking.get(plan.backend or "")):
+            result.message = f"{plan.backend} lacks {lacks.removesuffix('.')}. {result.message}"
         result = apply_expectation(result, self._expectations.match(plan.id, plan.backend))
         result.rerun = rerun_command(plan, self._settings, self.run.info, self._config.invocation_params.dir)
         self._write(Journal.add, result)

@@ -28,7 +28,7 @@ def survey_in_child(look: Callable[[bool], Survey], thorough: bool) -> Survey:
             return Survey(problems=[f"Asking the driver for its cards got no answer in {_SECONDS} seconds."])
         if answer.exists():
             return Survey(**json.loads(answer.read_text()))
-    last_lines = "\n".join(child.stderr.splitlines()[-15:])
+    last_lines = "\n".join([line for line in child.stderr.splitlines() if not line.startswith("frame #")][-15:])
     return Survey(problems=[f"The process that looks for cards ended with status {child.returncode}:\n{last_lines}"])
 
 

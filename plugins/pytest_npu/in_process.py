@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
+
+import psutil
 import pytest
 
 from pytest_npu.execution import Execution
@@ -13,6 +16,7 @@ class InProcess:
     def __init__(self, ledger: Ledger, execution: Execution) -> None:
         self._ledger = ledger
         self._execution = execution
+        self._earlier_children = set(psutil.Process().children(recursive=True))  # of whoever called pytest.main
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> None:
@@ -34,6 +38,13 @@ class InProcess:
         if self._execution.device_lost:
             ledger.stopped = f"{plan.id} poisoned the device, and a run without workers cannot replace its process"
         return True
+
+    @pytest.hookimpl(trylast=True)  # after fixtures have had the chance to stop what they started
+    def pytest_sessionfinish(self, exitstatus: int) -> None:
+        if exitstatus == pytest.ExitCode.INTERRUPTED:
+            for child in set(psutil.Process().children(recursive=True)) - self._earlier_children:
+                with contextlib.suppress(psutil.Error):
+                    child.kill()
 
     def _next_to_run(self, item: pytest.Item, following: pytest.Item | None) -> pytest.Item | None:
         """pytest keeps the fixtures of the next test alive, so it must be one that will run."""

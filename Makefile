@@ -1,0 +1,43 @@
+# `make conformance` and `make test` do all their own set-up. ARGS is passed on to pytest.
+PYTHON ?= python3
+VENV ?= .venv
+ARGS ?=
+BIN := $(VENV)/bin
+READY := $(VENV)/.ready
+
+# Looks without importing: importing torch_npu fails on the very machines that need a diagnosis.
+HAS_TORCH_NPU := $(shell $(PYTHON) -c "import importlib.util as u; print('yes' * bool(u.find_spec('torch_npu')))")
+
+.PHONY: conformance test lint contract released-wheels clean
+
+ifeq ($(HAS_TORCH_NPU),yes)
+# The checkout's conftest.py can load the plugin, so pip runs only if something is missing. It leaves torch alone.
+NEEDED := expecttest, hypothesis, junitparser, numpy, packaging, psutil, pytest, xdist
+conformance:
+	@$(PYTHON) -c "import $(NEEDED)" 2>/dev/null || $(PYTHON) -m pip install --disable-pip-version-check .
+	$(PYTHON) -m pytest --npu-target=ascend --npu-backend=ascendc -n auto $(ARGS)
+else
+conformance: $(READY)
+	@echo "$(PYTHON) has no torch_npu, so this runs on the simulator. It says nothing about Ascend hardware."
+	$(BIN)/python -m pytest --npu-target=sim --npu-backend=ascendc -n auto $(ARGS)
+endif
+
+test: $(READY)
+	$(BIN)/python -m pytest tests --ignore=tests/contract -n auto --maxprocesses=8 --dist=loadfile $(ARGS)
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+# The released torch_npu wheel, in an environment of its own, over a stand-in for CANN.
+contract: $(READY)
+	$(BIN)/python -m pytest tests/contract -n 2 --dist=loadfile $(ARGS)
+
+$(READY): pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt torch -e ".[dev]"
+	touch $@
+
+clean:
+	rm -rf $(VENV) npu-report .pytest_cache .mypy_cache .ruff_cache .hypothesis

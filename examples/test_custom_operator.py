@@ -1,0 +1,23 @@
+"""An operator that has a kernel on the device only is checked against a plain reference."""
+
+import torch
+
+
+def plain_rms_norm(x, gamma):
+    return x * torch.rsqrt(x.square().mean(-1, keepdim=True) + 1e-6) * gamma
+
+
+@torch.library.custom_op("example::rms_norm", mutates_args=())
+def rms_norm(x: torch.Tensor, gamma: torch.Tensor) -> torch.Tensor:
+    # Your kernel goes here.
+    return torch.nn.functional.rms_norm(x.float(), gamma.shape, gamma.float(), eps=1e-6).to(x.dtype)
+
+
+@rms_norm.register_fake
+def _(x, gamma):
+    return torch.empty_like(x)
+
+
+def test_rms_norm(npu_compare, npu_dtype):
+    x, gamma = torch.randn(8, 96).to(npu_dtype), torch.randn(96).to(npu_dtype)
+    npu_compare.using(reference=plain_rms_norm)(rms_norm, x, gamma)

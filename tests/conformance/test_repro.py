@@ -1,0 +1,88 @@
+"""A repro script fails while its defect is there, passes once it is mended, and needs nothing of ours."""
+
+import dataclasses
+import runpy
+
+import pytest
+import torch
+
+from npu_conformance.cases import Case
+from npu_conformance.comparing import Compare
+from npu_conformance.errors import CheckFailed
+from npu_conformance.operators import all_operators
+from npu_conformance.repro import CannotReproduce, write_repro
+
+SPOILERS = {
+    "value": lambda inputs, outputs: [outputs[0] + 1, *outputs[1:]],
+    "dtype": lambda inputs, outputs: [outputs[0].double(), *outputs[1:]],
+    "alias": lambda inputs, outputs: [inputs[0], *outputs[1:]],
+    "strides": lambda inputs, outputs: [outputs[0].contiguous(), *outputs[1:]],
+    "input": lambda inputs, outputs: (inputs[0].add_(1), outputs)[1],
+    "gradient": lambda inputs, outputs: [2 * outputs[0] - outputs[0].detach(), *outputs[1:]],
+    "error": lambda inputs, outputs: 1 / 0,
+}
+
+
+@pytest.fixture
+def statuses(backend_that, tmp_path):
+    """Plants a defect in a backend, and gives the script's exit status with the defect and without."""
+
+    def both(defect, check):
+        planted = [defect]
+        checker = backend_that(
+            lambda graph, inputs: SPOILERS[defect](inputs, graph(*inputs)) if planted else graph(*inputs)
+        )
+        with pytest.raises(CheckFailed) as caught:
+            check(checker)
+        script, data = write_repro('test["""\n\\]', caught.value.finding, checker.target, checker.device)
+        assert "npu_" not in script
+        (tmp_path / "repro.py").write_text(script)
+        (tmp_path / "repro.pt").write_bytes(data)
+
+        def status():
+            torch._dynamo.reset()
+            with pytest.raises((SystemExit, ZeroDivisionError)) as ended:
+                runpy.run_path(str(tmp_path / "repro.py"))
+            return getattr(ended.value, "code", 1)
+
+        with_defect = status()
+        planted.clear()
+        return with_defect, status()
+
+    return both
+
+
+@pytest.mark.parametrize("defect", SPOILERS)
+def test_each_kind_of_defect(statuses, defect):
+    x = torch.randn(5, 4).T[1:3].requires_grad_(defect == "gradient")
+    assert statuses(defect, lambda checker: Compare(checker)(lambda x: torch.clone(x), x)) == (1, 0)
+
+
+def test_a_module_with_captured_tensors_is_written_out_as_torch_calls(statuses):
+    bias = torch.randn(2, 1)
+
+    class Block(torch.nn.Sequential):
+        def forward(self, x, *, scale):
+            y = super().forward(x).T
+            y[0, ::2] = float("-inf")
+            return {"out": (1 - y[..., None].exp().sum((2,))) * scale + bias}
+
+    block = Block(torch.nn.Linear(3, 2), torch.nn.BatchNorm1d(2), torch.nn.GELU("tanh"))
+    assert statuses("gradient", lambda checker: Compare(checker)(block, torch.randn(4, 3), scale=0.5)) == (1, 0)
+
+
+@pytest.mark.parametrize(("name", "defect"), [("topk", "value"), ("linalg.svd", "gradient"), ("cat", "value")])
+def test_operators_of_the_database(statuses, name, defect):
+    operator = next(each for each in all_operators() if each.name == name)
+    case = max(operator.cases(torch.float32, 3, defect == "gradient"), key=lambda case: len(str(case.args)))
+    assert statuses(defect, lambda checker: checker.check([case])) == (1, 0)
+
+
+def test_large_inputs_are_refused_with_their_size(checker):
+    case = Case("large", torch.neg, (torch.ones(1),), reference=torch.abs)
+    with pytest.raises(CheckFailed) as caught:
+        checker.check([case])
+    finding = caught.value.finding
+    finding.anchor.case = dataclasses.replace(case, args=(torch.empty(64 << 20, dtype=torch.uint8),))
+    with pytest.raises(CannotReproduce, match=r"64\.0 MiB"):
+        write_repro("id", finding, checker.target, checker.device)

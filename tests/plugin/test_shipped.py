@@ -1,0 +1,108 @@
+"""What we ship, reached in each of the ways that users reach it."""
+
+import ast
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+CHECKOUT = Path(__file__).parents[2]
+PACKAGES = {"npu_conformance", "npu_reports", "npu_sim", "npu_suites", "pytest_npu"}
+TANH = "npu_suites/test_ops.py::test_eager[tanh-float32]"
+
+
+def test_examples(lab):
+    done = lab.pytest(*(CHECKOUT / "examples").glob("test_*.py"), "--npu-backend=ascendc", "--npu-dtype=bf16")
+    assert set(done.outcomes.values()) == {"pass"}
+    assert len(done.outcomes) == 7
+
+
+def test_ops_suite_blames_the_faulty_operator_and_side_alone(lab):
+    faults = "wrong-eager:sigmoid,wrong-compiled:tanh,wrong-gradient:tanh_backward,wrong-strides:cos,drop-nan:sqrt"
+    done = lab.pytest(
+        *("--pyargs", "npu_suites.test_ops", "-k", "(tanh or sigmoid or cos or [sqrt) and not compiled_gradients"),
+        *("--npu-backend=ascendc", "--npu-dtype=fp32", "--npu-max-reruns=0", f"--npu-sim-fault={faults}"),
+    )
+    assert {name: outcome for name, outcome in done.outcomes.items() if outcome != "pass"} == {
+        "test_eager[sigmoid-float32]": "wrong-eager",
+        "test_eager_gradients[sigmoid-float32]": "wrong-eager",
+        "test_eager_nonfinite[sigmoid-float32]": "wrong-eager",
+        "test_compiled[sigmoid-float32-ascendc]": "wrong-eager",
+        "test_compiled[tanh-float32-ascendc]": "wrong-compiled",
+        "test_eager_gradients[tanh-float32]": "wrong-eager",
+        "test_eager_strides[cos-float32]": "wrong-eager",
+        "test_eager_nonfinite[sqrt-float32]": "wrong-eager",
+    }
+    assert (done.run.results[TANH].suite, done.run.results[TANH].operator) == ("ops", "tanh")
+
+
+def test_a_bare_checkout_runs_under_the_same_ids_and_collects_without_samples(lab):
+    for name in ("conformance", "plugins", "reports", "suites"):
+        shutil.copytree(CHECKOUT / name, lab.path / name, ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.copy(CHECKOUT / "conftest.py", lab.path)
+    lab.write("[pytest]\ntestpaths = suites", "pytest.ini")
+    lab.write(
+        """
+        import pytest, pytest_npu
+
+        @pytest.hookimpl(wrapper=True)
+        def pytest_make_collect_report():
+            from torch.testing._internal.opinfo.core import SampleInput
+            from torch.testing._internal.common_methods_invocations import op_db
+
+            with pytest.MonkeyPatch.context() as patch:
+                patch.setattr(SampleInput, "__init__", None)
+                return (yield)
+
+        def pytest_report_header():
+            return f"loaded from {pytest_npu.__file__}"
+        """,
+        "suites/conftest.py",
+    )
+    uninstalled = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_PLUGINS": "xdist.plugin"}
+    done = lab.pytest("-k", "test_eager[tanh-float32]", env=uninstalled)
+    assert f"loaded from {lab.path}" in done.output
+    assert list(done.run.results) == [TANH]
+    assert done.status == 0
+
+
+def test_the_wheel_holds_the_five_packages_and_their_data(tmp_path):
+    subprocess.run(
+        [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=CHECKOUT, check=True
+    )
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        names = set(wheel.namelist())
+        metadata = wheel.read(next(name for name in names if name.endswith("METADATA"))).decode()
+    sources = [path for path in CHECKOUT.glob("*/*/**/*") if path.relative_to(CHECKOUT).parts[1] in PACKAGES]
+    files = {
+        "/".join(path.relative_to(CHECKOUT).parts[1:]) for path in sources if path.is_file() and path.suffix != ".pyc"
+    }
+    assert {name for name in names if ".dist-info" not in name} == files
+    assert "Requires-Dist: torch>=2.7" in metadata
+    assert "Requires-Dist: torch-npu" not in metadata.replace("_", "-")
+
+
+@pytest.mark.parametrize(
+    ("package", "may_import"),
+    [
+        ("reports/npu_reports", set()),
+        ("plugins/npu_sim", {"torch"}),
+        ("conformance/npu_conformance", {"torch", "npu_reports", "npu_sim"}),
+        ("plugins/pytest_npu", {"torch", "pytest", "npu_reports", "npu_conformance"}),
+    ],
+)
+def test_imports_point_one_way(package, may_import):
+    imported = set()
+    for path in (CHECKOUT / package).rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, (ast.Import, ast.ImportFrom)):
+                modules = (
+                    [node.module or ""] if isinstance(node, ast.ImportFrom) else [each.name for each in node.names]
+                )
+                roots = {module.partition(".")[0] for module in modules}
+                assert "npu_sim" not in roots or "npu_sim" in package or path.name == "sim.py"
+                imported |= roots
+    assert imported & {*PACKAGES, "torch", "pytest"} - {Path(package).name} == may_import

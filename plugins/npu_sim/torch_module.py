@@ -63,6 +63,7 @@ def init() -> None:
 
 
 _lazy_init = init
+_initialized = True  # activation checkpointing saves the generators only of a device that says so
 
 
 def _is_in_bad_fork() -> bool:

@@ -26,6 +26,8 @@ OPTIONS: dict[str, tuple[str | None, str]] = {
     "report": ("DIR", "where the reports go (default: npu-report)"),
     "junit-properties": (None, "give each JUnit test case its properties, which Jenkins' xunit schema rejects"),
     "progress": ("SECONDS", "how often a progress line is printed (default: 60; 0 for never)"),
+    "upstream": (None, "run PyTorch's own test files, unmodified, on the target"),
+    "default-device": (None, "as --npu-upstream, with the target as the default device of tests that name none"),
     "doctor": (None, "print the environment and what is wrong with it, then exit"),
     "sim-cards": ("N", "how many cards the simulator has (default: 2)"),
     "sim-memory": ("SIZE", "the memory of each simulated card (default: 4GB)"),

@@ -28,7 +28,11 @@ def describe_run(settings: Settings, hosts: list[Description]) -> RunInfo:
     return RunInfo(
         environment={**first, **chosen, "precision": settings.precision, "python": platform.python_version()},
         stand_in=hosts[0].survey.stand_in,
-        configuration={"dtype": ",".join(settings.dtypes) or "all", **_simulator_options(settings)},
+        configuration={
+            "dtype": ",".join(settings.dtypes) or "all",
+            **_simulator_options(settings),
+            **dict.fromkeys(_flags(settings), "on"),
+        },
         shard=settings.shard,
         started=datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="seconds"),
         host=",".join(dict.fromkeys(host.name for host in hosts)),
@@ -48,9 +52,12 @@ def rerun_command(plan: Plan, settings: Settings, info: RunInfo, here: Path) -> 
     # A folder of its own, or looking into one failure would replace the whole night's report.
     inside = settings.report if settings.report.name == "rerun" else settings.report / "rerun"
     options["report"] = os.path.relpath(inside, here) if inside.is_relative_to(here) else str(inside)
-    return " ".join(
-        ["pytest", plan.selector, *(shlex.quote(f"--npu-{name}={value}") for name, value in options.items())]
-    )
+    words = [*_flags(settings), *(f"{name}={value}" for name, value in options.items())]
+    return " ".join(["pytest", plan.selector, *(shlex.quote(f"--npu-{word}") for word in words)])
+
+
+def _flags(settings: Settings) -> list[str]:
+    return ["upstream"] * settings.upstream + ["default-device"] * settings.default_device
 
 
 def _machine(host: Description) -> dict[str, str]:

@@ -49,6 +49,8 @@ class Summary:
             lines += _by_reason(outcome, results)
         if fallbacks := sorted({operator for result in results for operator in result.fallbacks}):
             lines.append(f"ran on the CPU instead: {some_of(fallbacks, 10)}")
+        if untouched := sum(result.outcome is Outcome.PASS and result.used_device is False for result in results):
+            lines.append(f"passed without touching the device: {untouched}")
         if ledger.carried_over:
             lines.append(f"resumed: {len(ledger.carried_over)} results were taken from the journal")
         for line in (*lines, *(f"note: {notice}" for notice in run.notices)):

@@ -19,7 +19,7 @@ typedef struct { Tensor to, from; Scalar constant; } Job;
     X(8, uint32_t) X(9, int64_t) X(10, uint64_t) X(11, double) X(12, _Bool) X(16, float complex)            \
     X(17, double complex)
 
-static int width(int dtype) {
+int width(int dtype) {
 #define X(id, type) if (dtype == id) return sizeof(type);
     C_TYPES(X)
 #undef X
@@ -129,3 +129,12 @@ KERNEL(aclnnInplaceCopy, from, NULL, Tensor *to, Tensor *from)
 KERNEL(aclnnCast, from, NULL, Tensor *from, int dtype, Tensor *to)
 KERNEL(aclnnInplaceZero, NULL, NULL, Tensor *to)
 KERNEL(aclnnInplaceFillScalar, NULL, value, Tensor *to, Scalar *value)
+
+/* A copy out of a conjugated view ends with this, given the real part of `to` itself. So only `imaginary` moves. */
+int aclnnComplexGetWorkspaceSize(Tensor *real, Tensor *imaginary, Tensor *to, uint64_t *workspace, Job **job) {
+    if (!real || !to || real->data != to->data) return fail(E_UNSUPPORTED, "stand-in: aclnnComplex works in place only");
+    Tensor second_halves = *real;
+    second_halves.data += width(real->dtype);
+    return plan(&second_halves, imaginary, NULL, workspace, job);
+}
+int aclnnComplex(void *workspace, uint64_t size, Job *job, void *stream) { TRACE; return run(job); }

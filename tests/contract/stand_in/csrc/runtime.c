@@ -94,10 +94,7 @@ void aclAppLog() {}
 
 /* An operator with no aclnn kernel falls back to this older interface. Let it get far enough to be named. */
 #define OPAQUE(call) void *call() { static char object; return &object; }
-OPAQUE(aclCreateTensorDesc) OPAQUE(aclCreateDataBuffer) OPAQUE(aclopCreateAttr)
-IGNORE(aclDestroyTensorDesc) IGNORE(aclDestroyDataBuffer) IGNORE(aclopDestroyAttr) IGNORE(aclSetTensorDescName)
+OPAQUE(aclopCreateAttr) IGNORE(aclopDestroyAttr) IGNORE(aclSetTensorDescName)
 IGNORE(aclopSetAttrBool) IGNORE(aclopSetAttrInt) IGNORE(aclopSetAttrFloat) IGNORE(aclopSetAttrString)
 IGNORE(aclopSetAttrDataType) IGNORE(aclopSetAttrListBool) IGNORE(aclopSetAttrListInt) IGNORE(aclopSetAttrListFloat)
-IGNORE(aclopSetAttrListListInt) IGNORE(aclSetTensorFormat) IGNORE(aclSetTensorPlaceMent) IGNORE(aclSetTensorShape)
-int aclopCompileAndExecute(const char *op) { TRACE; return fail(E_UNSUPPORTED, "stand-in: no kernel for %s", op); }
-int aclopCompileAndExecuteV2(const char *op) { return aclopCompileAndExecute(op); }
+IGNORE(aclopSetAttrListListInt) IGNORE(aclSetTensorPlaceMent)

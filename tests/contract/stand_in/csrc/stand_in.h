@@ -20,5 +20,8 @@ int fail(int code, const char *format, ...);
 void trace(const char *call);
 #define TRACE trace(__func__)
 
+/* The bytes in one element of an ACL data type. */
+int width(int dtype);
+
 /* The id, among all installed cards, of this thread's device; -1 if it has none. */
 int current_card(void);

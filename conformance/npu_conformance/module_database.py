@@ -1,0 +1,73 @@
+"""Owns every use of `torch.testing._internal`'s module_db. Listing modules makes no samples."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.nn.modules.lazy import LazyModuleMixin
+from torch.nn.utils.rnn import PackedSequence
+
+from npu_conformance.cases import Case
+from npu_conformance.dtypes import dtype_name
+
+
+@functools.cache
+def all_modules() -> list[ModuleKind]:
+    from torch.testing._internal.common_modules import module_db
+
+    kinds = {}
+    for info in module_db:
+        name = info.name.removeprefix("nn.")
+        for mode in ("train", "eval") if info.train_and_eval_differ else ("",):
+            kind = ModuleKind(f"{name}.{mode}" if mode else name, info, training=mode == "train")
+            kinds[kind.name] = kind
+    return list(kinds.values())
+
+
+@dataclass(frozen=True)
+class ModuleKind:
+    """A class of modules, in training or in evaluation mode."""
+
+    name: str
+    info: Any = dataclasses.field(repr=False)
+    training: bool
+
+    def dtypes(self) -> set[str]:
+        """module_db lists the narrow floats for few modules, though the CPU computes nearly all in them."""
+        listed = set(map(dtype_name, self.info.dtypes))
+        return listed | {"float16", "bfloat16"} if "float32" in listed else listed
+
+    def cases(self, dtype: torch.dtype, limit: int | None = None, gradients: bool = False) -> list[Case]:
+        """module_db's samples. With a limit, an even spread of them."""
+        samples = self.info.module_inputs_func(
+            self.info, device="cpu", dtype=dtype, requires_grad=gradients, training=self.training
+        )
+        numbered = [(number, sample) for number, sample in enumerate(samples) if sample.forward_input]
+        if limit is not None and len(numbered) > limit:
+            numbered = [numbered[step * len(numbered) // limit] for step in range(limit)]
+        return [self._case(number, sample, dtype, gradients) for number, sample in numbered]
+
+    def _case(self, number: int, sample: Any, dtype: torch.dtype, gradients: bool) -> Case:
+        # A copy, because samples share their layers and tensors.
+        built, given = copy.deepcopy(sample.constructor_input), sample.forward_input
+        module = self.info.module_cls(*built.args, **built.kwargs).to(dtype).train(self.training)
+        if isinstance(module, LazyModuleMixin):
+            with torch.no_grad():
+                module(*given.args, **given.kwargs)
+        return Case(
+            f"sample {number} {sample.desc}".strip(),
+            _forward,
+            (module.requires_grad_(gradients), *given.args),
+            dict(given.kwargs),
+            host_tensors=tuple(each.batch_sizes for each in given.args if isinstance(each, PackedSequence)),
+            may_be_random=True,
+        )
+
+
+def _forward(module: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+    return module(*args, **kwargs)

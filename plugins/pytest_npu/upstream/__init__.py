@@ -1,0 +1,1 @@
+"""Upstream mode: PyTorch's own test files run on the target as they are. docs/upstream.md describes it."""

@@ -1,0 +1,189 @@
+"""torch.npu_as_cuda: what a translated test finds in place of torch.cuda. The real torch.cuda is left alone."""
+
+# No postponed annotations here: TorchScript reads those of the queries.
+import functools
+import importlib
+import sys
+import warnings
+from collections.abc import Callable, Sequence
+from importlib.abc import Loader, MetaPathFinder
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any, NoReturn
+
+import torch
+
+from pytest_npu.upstream import nvidia
+from pytest_npu.upstream.translation import FACADE, INDUCTOR_UTILS
+
+_MISSING = object()
+
+
+def install(device: str) -> None:
+    sys.meta_path.insert(0, _Modules(device))
+    importlib.import_module(FACADE)
+    # `x.is_cuda` is translated to a question about `x.device`.
+    packed = torch.nn.utils.rnn.PackedSequence
+    if not hasattr(packed, "device"):
+        packed.device = property(lambda sequence: sequence.data.device)  # type: ignore[attr-defined]
+
+
+class _Modules(MetaPathFinder, Loader):
+    """Makes the facade and its submodules, so that they can be imported like those of torch.cuda."""
+
+    def __init__(self, device: str) -> None:
+        self._device = device
+        self._native = getattr(torch, device)
+        self._own = {
+            "": {**_queries(self._native), **_without_nvidia(), "needs": nvidia.needs},
+            "_C": {"_cuda_getCompiledVersion": lambda: 0, "_cuda_clearCublasWorkspaces": lambda: None},
+            "inductor_utils": _inductor_names(device),
+            **dict.fromkeys(("amp", "amp.autocast_mode", "amp.grad_scaler"), _mixed_precision(device)),
+        }
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
+        if name != FACADE and not name.startswith(FACADE + "."):
+            return None
+        try:
+            self._original(_part_of(name))
+        except ModuleNotFoundError:
+            return None
+        return ModuleSpec(name, self, is_package=True)
+
+    def exec_module(self, module: ModuleType) -> None:
+        part = _part_of(module.__name__)
+        vars(module).update(self._own.get(part, {}), __getattr__=functools.partial(self._look_up, part))
+
+    @staticmethod
+    def _original(part: str) -> ModuleType:
+        special = {"_C": "torch._C", "inductor_utils": INDUCTOR_UTILS}
+        return importlib.import_module(special.get(part, f"torch.cuda.{part}".rstrip(".")))
+
+    def _look_up(self, part: str, name: str) -> Any:
+        path = f"{part}.{name}".lstrip(".")
+        if name.startswith("__"):
+            raise AttributeError(name)
+        if part == "inductor_utils":
+            return getattr(self._original(part), name)
+        original = getattr(self._original(part), name, _MISSING)
+        is_submodule = isinstance(original, ModuleType) and original.__name__ == f"torch.cuda.{path}"
+        if is_submodule or path in ("_C", "inductor_utils"):
+            return importlib.import_module(f"{FACADE}.{path}")
+        if library := nvidia.LIBRARY_OF_NAME.get(path.partition(".")[0]):
+            return _absent(name, functools.partial(nvidia.needs, library)) if callable(original) else original
+        if (counterpart := self._counterpart(part, name)) is not _MISSING:
+            return counterpart
+        if original is _MISSING and part != "_C":  # a CPU build of torch has no torch._C._cuda_*
+            raise AttributeError(f"module {self._original(part).__name__!r} has no attribute {name!r}")
+        is_error = isinstance(original, type) and issubclass(original, BaseException)
+        if original is not _MISSING and (is_error or not callable(original)):
+            return original
+        return _absent(name, functools.partial(self._refuse, f"{self._original(part).__name__}.{name}"))
+
+    def _counterpart(self, part: str, name: str) -> Any:
+        name = name.replace("CUDA", self._device.upper()).replace("cuda", self._device)
+        if part == "_C":
+            owners = [getattr(sys.modules.get(f"torch_{self._device}"), "_C", None)]
+        elif part.partition(".")[0] == "sparse":  # its FloatTensor is not the dense one
+            owners = []
+        else:
+            nested = functools.reduce(lambda owner, step: getattr(owner, step, None), part.split("."), self._native)
+            owners = [nested, self._native]
+        return next((getattr(owner, name) for owner in owners if hasattr(owner, name)), _MISSING)
+
+    def _refuse(self, what: str) -> NoReturn:
+        raise NotImplementedError(f"{what} is not implemented for {self._device}")
+
+
+def _part_of(module_name: str) -> str:
+    return module_name.removeprefix(FACADE).lstrip(".")
+
+
+def _absent(name: str, complain: Callable[[], NoReturn]) -> type:
+    """A file may import it, or derive from it. Only the tests that call it are stopped."""
+    return type(name, (), {"__new__": lambda *args, **kwargs: complain()})
+
+
+def _without_nvidia() -> dict[str, Any]:
+    return {
+        "is_tf32_supported": lambda: False,
+        "get_arch_list": list,
+        "has_magma": True,  # tests ask this to learn whether the device has linear algebra
+    }
+
+
+def _queries(native: Any) -> dict[str, Any]:
+    """TorchScript calls these back in Python, and Dynamo takes their answers for constants."""
+
+    def is_available() -> bool:
+        return True
+
+    def device_count() -> int:
+        return int(native.device_count())
+
+    def current_device() -> int:
+        return int(native.current_device())
+
+    def get_device_capability(device: int | None = None) -> tuple[int, int]:
+        # 8.0 brought bfloat16. Later capabilities stand for features of NVIDIA's own.
+        configured = hasattr(native, "get_device_capability") and _quietly(native.get_device_capability)
+        return configured or ((8, 0) if native.is_bf16_supported() else (7, 0))
+
+    def is_bf16_supported(including_emulation: bool = True) -> bool:
+        return bool(native.is_bf16_supported())
+
+    def synchronize(device: int | None = None) -> None:
+        native.synchronize(device)
+
+    def get_device_properties(device: Any = None) -> _Properties:
+        return _Properties(native.get_device_properties(device), *get_device_capability())
+
+    constants: list[Any] = [is_available, device_count, current_device, get_device_capability, is_bf16_supported]
+    for query in constants:
+        query._dynamo_marked_constant = True  # torch.compiler.assume_constant_result, which would load Dynamo
+    scriptable = {query.__name__: torch.jit.ignore(query) for query in (*constants, synchronize)}
+    return {**scriptable, "get_device_properties": get_device_properties}
+
+
+def _quietly(query: Callable[[], Any]) -> Any:
+
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return query()
+
+
+class _Properties:
+    gcnArchName = ""
+
+    def __init__(self, native: Any, major: int, minor: int) -> None:
+        self._native, self.major, self.minor = native, major, minor
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._native, name)
+
+
+def _mixed_precision(device: str) -> dict[str, Any]:
+    def autocast(enabled: bool = True, dtype: torch.dtype = torch.float16, cache_enabled: bool = True) -> Any:
+        return torch.amp.autocast(device, dtype=dtype, enabled=enabled, cache_enabled=cache_enabled)
+
+    native = getattr(getattr(torch, device), "amp", None)
+    generic = {
+        "autocast": autocast,
+        "GradScaler": functools.partial(torch.amp.GradScaler, device),
+        "custom_fwd": functools.partial(torch.amp.custom_fwd, device_type=device),
+        "custom_bwd": functools.partial(torch.amp.custom_bwd, device_type=device),
+    }
+    return {name: getattr(native, name, fallback) for name, fallback in generic.items()}
+
+
+def _inductor_names(device: str) -> dict[str, Any]:
+    """For tests alone. In Inductor's own list the name would change the code that ascendc and the simulator get."""
+    gpu_types = ["cuda", "mps", "xpu", "mtia", device]
+    return {
+        "GPU_TYPES": gpu_types,
+        "get_gpu_type": lambda: device,
+        "is_gpu": lambda device: device in gpu_types,
+        "is_big_gpu": lambda index_or_device=0: False,
+        "get_gpu_shared_memory": lambda: 0,
+    }

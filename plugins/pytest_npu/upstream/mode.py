@@ -1,0 +1,92 @@
+"""The plugin object of --npu-upstream. In the xdist controller, which has no device, it does nothing."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+import sys
+from collections.abc import Generator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import pytest
+
+from pytest_npu import runtime
+from pytest_npu.plans import USED_DEVICE
+from pytest_npu.settings import npu_settings
+from pytest_npu.upstream.importing import HELPERS, Importer
+
+if TYPE_CHECKING:
+    from pytest_npu.upstream.default_device import DefaultDevice
+
+_WANTS_TWO_CARDS = re.compile(
+    r"multi(ple)?[- _]?(gpu|npu|device|cuda)|(only|more than) (one|1) (gpu|npu|device|cuda)|\b(two|2)\+? (gpu|npu|device|cuda)",
+    re.IGNORECASE,
+)
+
+
+class UpstreamMode:
+    def __init__(self) -> None:
+        self._runtime: runtime.Runtime | None = None
+        self._importer: Importer | None = None
+        self._default_device: DefaultDevice | None = None
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection(self, session: pytest.Session) -> None:
+        self._runtime = runtime.current_or_none()
+        if self._runtime is None:
+            return
+        if f"{HELPERS}.common_utils" in sys.modules:
+            raise pytest.UsageError(
+                f"--npu-upstream: {HELPERS} was imported before the device had started, so it has already decided "
+                "that there is none. Move that import out of the top of your conftest.py or plugin, or pass "
+                "--noconftest."
+            )
+        from pytest_npu.upstream import facade, helpers
+
+        device = self._runtime.target.device_type
+        stands_in_for_cuda = device not in ("cpu", "cuda")
+        if stands_in_for_cuda:
+            facade.install(device)
+        self._importer = Importer(device if stands_in_for_cuda else None, helpers.adaptations(device, stands_in_for_cuda))
+        sys.meta_path.insert(0, self._importer)  # ahead of pytest's own, which rewrites assertions
+        if npu_settings(session.config).default_device:
+            from pytest_npu.upstream.default_device import DefaultDevice
+
+            self._default_device = DefaultDevice(self._runtime.devices[0])
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_pycollect_makemodule(self, module_path: Path) -> None:
+        if self._importer:
+            self._importer.add_tree_of(module_path)
+
+    def pytest_itemcollected(self, item: pytest.Item) -> None:
+        """A worker has one card, so a test that would skip for want of a second asks for a worker that has more."""
+        test = getattr(item, "function", None)
+        skipped_because = str(getattr(test, "__unittest_skip_why__", ""))
+        cards = getattr(test, "num_required_devices", 2 if _WANTS_TWO_CARDS.search(skipped_because) else 1)
+        if cards > 1:
+            item.add_marker(pytest.mark.npu_cards(cards))
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None]:
+        before = self._allocations()
+        try:
+            with self._default_device_for(item):
+                return (yield)
+        finally:
+            if before is not None:
+                item.stash.setdefault(USED_DEVICE, self._allocations() != before)
+
+    def _default_device_for(self, item: pytest.Item) -> contextlib.AbstractContextManager[None]:
+        if self._default_device is None:
+            return contextlib.nullcontext()
+        # A device-generic test is told its device, and counts on the CPU as the default for its references.
+        return self._default_device.during_test(not hasattr(getattr(item, "cls", None), "get_primary_device"))
+
+    def _allocations(self) -> int | None:
+        """How many the cards have ever served. Unlike a dispatch mode, counting them changes nothing that a test sees."""
+        if self._runtime is None or self._runtime.target.device_type == "cpu":
+            return None
+        statistics = map(self._runtime.target.module.memory_stats, self._runtime.devices)
+        return sum(each.get("allocation.all.allocated", 0) for each in statistics)

@@ -1,0 +1,78 @@
+"""torch_npu's fused `npu_*` operators agree with plain float64 references: eager and compiled, values and gradients."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import pytest
+import torch
+
+from npu_conformance.checking import Checker
+from npu_conformance.targets import Target
+from npu_conformance.targets.ascend import features
+from npu_conformance.trees import map_leaves
+from npu_suites.fused_calls import CALLS, FusedCall
+from npu_suites.levels import full, standard
+from pytest_npu import npu_settings
+
+pytestmark = pytest.mark.fused
+
+
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    """Each operator's first call, in float16, comes one level before its others."""
+    name, asked = metafunc.function.__name__, npu_settings(metafunc.config).dtypes
+    first_calls = {call.operator: call for call in reversed(CALLS)}
+    early, late = ([], [standard]) if name == "test_eager" else ([standard], [full if "compiled" in name else standard])
+    parameters = [
+        pytest.param(
+            call,
+            getattr(torch, dtype),
+            id=f"{call.operator}-{call.variant}-{dtype}",
+            marks=[
+                pytest.mark.npu_operator(call.operator),
+                *(early if call is first_calls[call.operator] and (asked or dtype == "float16") else late),
+            ],
+        )
+        for call in CALLS
+        if call.trains or "gradients" not in name
+        for dtype in call.dtypes
+        if not asked or dtype in asked
+    ]
+    nothing = [pytest.param(None, None, id="nothing", marks=pytest.mark.npu_deselect)]
+    metafunc.parametrize(("call", "npu_dtype"), parameters or nothing)
+
+
+@pytest.fixture(autouse=True)
+def _operator_exists(npu_target: Target, call: FusedCall) -> None:
+    features.require(npu_target, features.operator(call.operator), features.FUSED_KERNELS)
+
+
+def test_eager(npu_checker: Checker, call: FusedCall, npu_dtype: torch.dtype) -> None:
+    npu_checker.check([call.case(npu_dtype)])
+
+
+def test_eager_gradients(npu_checker: Checker, call: FusedCall, npu_dtype: torch.dtype) -> None:
+    npu_checker.check([call.case(npu_dtype, gradients=True)])
+
+
+def test_meta_kernel(call: FusedCall, npu_dtype: torch.dtype) -> None:
+    """The shapes and dtypes that a compiler is told to expect are the right ones."""
+
+    def on_meta(value: Any) -> Any:
+        return value.to("meta") if isinstance(value, torch.Tensor) else value
+
+    def described(output: Any) -> Any:
+        return map_leaves(lambda tensor: f"{tensor.dtype} {list(tensor.shape)}", output)
+
+    case = call.case(npu_dtype)
+    assert case.reference is not None
+    predicted = case.function(*map_leaves(on_meta, case.args), **map_leaves(on_meta, case.kwargs))
+    assert described(predicted) == described(case.reference(*case.args, **case.kwargs))
+
+
+def test_compiled(npu_checker: Checker, call: FusedCall, npu_dtype: torch.dtype, npu_backend: str) -> None:
+    npu_checker.check([call.case(npu_dtype)])
+
+
+def test_compiled_gradients(npu_checker: Checker, call: FusedCall, npu_dtype: torch.dtype, npu_backend: str) -> None:
+    npu_checker.check([call.case(npu_dtype, gradients=True)])

@@ -1,0 +1,60 @@
+"""Every module of PyTorch's module_db agrees with a float64 reference: outputs, buffers, and all gradients."""
+
+from __future__ import annotations
+
+import pytest
+import torch
+
+from npu_conformance.checking import Checker
+from npu_conformance.dtypes import FLOATS
+from npu_conformance.module_database import ModuleKind, all_modules
+from pytest_npu import npu_settings
+
+pytestmark = [pytest.mark.modules, pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")]
+
+_SMOKE = {"Linear", "Conv2d", "BatchNorm2d.train", "LayerNorm", "Embedding", "GRU.eval", "CrossEntropyLoss"}
+_EAGER_SAMPLES = {"smoke": 3, "standard": 16, "full": None}
+_COMPILED_SAMPLES = {"standard": 3, "full": 12}
+
+
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    settings, compiled = npu_settings(metafunc.config), "compiled" in metafunc.function.__name__
+    every_dtype = settings.reaches("full" if compiled else "standard")
+    parameters = [
+        pytest.param(kind, getattr(torch, dtype), id=f"{kind.name}-{dtype}", marks=pytest.mark.npu_operator(kind.name))
+        for kind in all_modules()
+        if settings.reaches("standard") or kind.name in _SMOKE
+        for dtype in settings.dtypes or (FLOATS if every_dtype else ("float32",))
+        if dtype in kind.dtypes()
+    ]
+    if not parameters or (compiled and settings.backends == ("none",)):
+        parameters = [pytest.param(None, None, id="nothing", marks=pytest.mark.npu_deselect)]
+    metafunc.parametrize(("module", "npu_dtype"), parameters)
+
+
+@pytest.fixture
+def level(pytestconfig: pytest.Config) -> str:
+    return npu_settings(pytestconfig).level
+
+
+def test_eager(npu_checker: Checker, module: ModuleKind, npu_dtype: torch.dtype, level: str) -> None:
+    npu_checker.check(module.cases(npu_dtype, _EAGER_SAMPLES[level]))
+
+
+def test_eager_gradients(npu_checker: Checker, module: ModuleKind, npu_dtype: torch.dtype, level: str) -> None:
+    npu_checker.check(module.cases(npu_dtype, _EAGER_SAMPLES[level], gradients=True))
+
+
+@pytest.mark.npu_level("standard")
+def test_compiled_gradients(
+    npu_checker: Checker, module: ModuleKind, npu_dtype: torch.dtype, level: str, npu_backend: str
+) -> None:
+    npu_checker.check(module.cases(npu_dtype, _COMPILED_SAMPLES[level], gradients=True))
+
+
+@pytest.mark.npu_level("full")
+def test_compiled(
+    npu_checker: Checker, module: ModuleKind, npu_dtype: torch.dtype, level: str, npu_backend: str
+) -> None:
+    """With no gradients to save anything for, the compiler fuses differently."""
+    npu_checker.check(module.cases(npu_dtype, _COMPILED_SAMPLES[level]))

@@ -1,0 +1,308 @@
+"""What is saved, pickled or copied comes back as stock PyTorch returns it: bits, dtype, device, layout, type, sharing.
+
+An id names the route and then the payload. A file route reads format-loader-map_location-medium, where the loader is
+`weights_only` or `full`.
+"""
+
+from __future__ import annotations
+
+import gc
+import io
+import mmap
+import pickle
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pytest
+import torch
+from hypothesis import strategies as st
+
+from npu_conformance import ascend_formats, lazy_tensors, strategies
+from npu_conformance.fresh_process import run_fresh
+from npu_conformance.placement import CPU
+from npu_conformance.searching import Search
+from npu_conformance.snapshots import read, require_same, snapshot
+from npu_conformance.strategies import Dense, Values
+from npu_conformance.targets import Target
+from npu_suites.properties import STANDARD, Palette, search_for
+from npu_suites.serialization_payloads import PAYLOADS, REMADE
+from npu_suites.serialization_routes import (
+    DEEPCOPY,
+    LOCATIONS,
+    MEDIA,
+    PICKLE,
+    File,
+    Route,
+    check_trip,
+    expected_after,
+)
+
+pytestmark = pytest.mark.serialization
+
+FILES = [File(format, weights_only) for format in ("zip", "legacy") for weights_only in (True, False)]
+PLAIN_ROUTES: list[Route] = [*FILES, PICKLE, DEEPCOPY]
+SMOKE = {
+    "tensor": "*",
+    "checkpoint": "zip-weights_only-none-buffer zip-weights_only-none-mmap legacy-weights_only-none-buffer",
+    "module": "zip-full-string-buffer legacy-full-string-buffer pickle deepcopy",
+    "shared": "zip-full-none-buffer legacy-full-none-buffer deepcopy",
+    "parameter": "zip-weights_only-none-buffer pickle",
+}
+SMOKE_LOCATIONS = ("none", "string", "dict", "callable", "cpu_string")
+
+
+def cross(routes: Iterable[Route], payloads: Iterable[str], smoke: bool = True) -> pytest.MarkDecorator:
+    def is_smoke(route: Route, payload: str) -> bool:
+        if SMOKE.get(payload) == "*":
+            return route.location in SMOKE_LOCATIONS and not route.weights_only
+        return str(route) in SMOKE.get(payload, "").split()
+
+    cases = [
+        pytest.param(route, name, id=f"{route}-{name}", marks=() if smoke and is_smoke(route, name) else STANDARD)
+        for route in routes
+        for name in payloads
+        if not (route.weights_only and {**PAYLOADS, **REMADE}[name].holds_objects)
+    ]
+    return pytest.mark.parametrize(("route", "payload"), cases)
+
+
+def files(locations: Iterable[str] = ("none",), media: Iterable[str] = ("buffer",)) -> list[File]:
+    every = [File(file.format, file.weights_only, where, on) for file in FILES for where in locations for on in media]
+    return [file for file in every if (file.format, file.medium) != ("legacy", "mmap")]  # PyTorch cannot map those
+
+
+@pytest.fixture
+def search(request: pytest.FixtureRequest, npu_target: Target, npu_seed: int, npu_listed: bool) -> Search:
+    return search_for(request, npu_target, npu_seed, npu_listed)
+
+
+@pytest.fixture
+def palette(pytestconfig: pytest.Config, npu_target: Target) -> Palette:
+    return Palette(pytestconfig, npu_target)
+
+
+@pytest.fixture
+def survives(search: Search, palette: Palette, npu_device: torch.device, tmp_path: Path) -> Callable[..., None]:
+    def check(route: Route, payload: str, home: torch.device = npu_device, card: torch.device = npu_device) -> None:
+        strategy, telling = {**PAYLOADS, **REMADE}[payload].examples(palette)
+        search.for_all(strategy, partial(check_trip, route, home=home, card=card, folder=tmp_path), always=[telling])
+
+    return check
+
+
+@cross(files(LOCATIONS), PAYLOADS)
+def test_load(survives: Callable[..., None], route: Route, payload: str) -> None:
+    """Every kind of `map_location` puts tensors where it says, and changes nothing else."""
+    survives(route, payload)
+
+
+@cross([*files(media=MEDIA[1:]), *files(("string", "cpu_string"), ("mmap",))], ("tensor", "checkpoint"))
+def test_medium(survives: Callable[..., None], route: Route, payload: str) -> None:
+    """Paths, open files, a position inside a file and a mapping serve as well as a buffer."""
+    survives(route, payload)
+
+
+@cross([PICKLE, DEEPCOPY], PAYLOADS)
+def test_copy(survives: Callable[..., None], route: Route, payload: str) -> None:
+    """Inductor's caches pickle their constants, so a tensor that changes device here breaks compiled code too."""
+    survives(route, payload)
+
+
+@cross([FILES[0], FILES[3], DEEPCOPY], REMADE)
+def test_remade_tensor(survives: Callable[..., None], route: Route, payload: str) -> None:
+    """A tensor need not have the shape or the dtype with which its storage was allocated."""
+    survives(route, payload)
+
+
+@pytest.mark.npu_cards(2)
+@cross(files(("string", "device", "dict", "callable")), ("tensor", "checkpoint"), smoke=False)
+def test_load_onto_another_card(
+    survives: Callable[..., None], npu_devices: list[torch.device], route: Route, payload: str
+) -> None:
+    survives(route, payload, home=npu_devices[0], card=npu_devices[1])
+
+
+@pytest.mark.npu_cards(2)
+@cross(PLAIN_ROUTES, ("tensor", "checkpoint"), smoke=False)
+def test_returns_to_a_card_that_is_not_current(
+    survives: Callable[..., None], npu_target: Target, npu_devices: list[torch.device], route: Route, payload: str
+) -> None:
+    survives(route, payload, home=npu_devices[1])
+    assert npu_target.module.current_device() == npu_devices[0].index
+
+
+@STANDARD
+@pytest.mark.parametrize("route", [FILES[0], FILES[3]], ids=str)
+@pytest.mark.parametrize("view", ["conj", "neg"])
+def test_lazy_view(npu_device: torch.device, tmp_path: Path, view: str, route: Route) -> None:
+    """The flag of a lazily conjugated or negated view travels with the device's own metadata."""
+    lazy = lazy_tensors.VIEWS[view](Dense((2, 3), Values(torch.complex64)).build(npu_device))
+    require_same(snapshot(route.trip(lazy, npu_device, tmp_path)), snapshot(lazy), f"after {route}")
+
+
+LOAD_EACH = """
+    import pickle
+    from npu_conformance.snapshots import snapshot
+
+    def load(path):
+        with open(path, "rb") as file:
+            return pickle.load(file) if given["pickle"] else torch.load(file, **given["arguments"])
+
+    answer([snapshot(load(path)) for path in given["paths"]])
+"""
+
+
+@pytest.mark.parametrize(
+    "route", [FILES[0], *(pytest.param(route, marks=STANDARD) for route in (*FILES[1:], PICKLE))], ids=str
+)
+def test_load_in_a_fresh_process(
+    search: Search, palette: Palette, npu_target: Target, npu_device: torch.device, tmp_path: Path, route: Route
+) -> None:
+    """There the load is the first use of the device, and no cache or live tensor can stand in for the file."""
+    strategy, telling = PAYLOADS["checkpoint"].examples(palette)
+    expected = {}
+    for index, recipe in enumerate(sorted([telling, *search.draw(strategy)], key=lambda recipe: len(repr(recipe)))):
+        value, path = recipe.build(npu_device), tmp_path / f"{index}.pt"
+        route.save(value, path) if isinstance(route, File) else path.write_bytes(pickle.dumps(value))
+        expected[str(path)] = recipe, expected_after(route, recipe, snapshot(value), npu_device)
+    given = {"paths": list(expected), "pickle": route is PICKLE, "arguments": {"weights_only": route.weights_only}}
+    for found, (recipe, wanted) in zip(run_fresh(npu_target, LOAD_EACH, given), expected.values(), strict=True):
+        require_same(found, wanted, f"{recipe}, in a fresh process")
+
+
+@STANDARD
+def test_load_where_there_is_no_device(npu_target: Target, npu_device: torch.device, tmp_path: Path) -> None:
+    """A checkpoint can be read by PyTorch alone, on a machine with no card and no plugin."""
+    recipe, paths = strategies.StateDict(strategies.Module(tied=True)), [tmp_path / "zip.pt", tmp_path / "legacy.pt"]
+    for path in paths:
+        File(path.stem).save(recipe.build(npu_device), path)
+    given = {"paths": list(map(str, paths)), "pickle": False, "arguments": {"map_location": "cpu"}}
+    alone = {"TORCH_DEVICE_BACKEND_AUTOLOAD": "0", "CUDA_VISIBLE_DEVICES": ""}
+    loaded = run_fresh(npu_target, "    import torch" + LOAD_EACH, given, environment=alone, imports=False)
+    for path, found in zip(paths, loaded, strict=True):
+        require_same(found, snapshot(recipe.build(CPU)), f"{path.name}, with no device")
+
+
+@pytest.fixture
+def no_collections() -> Iterator[None]:
+    gc.collect()
+    gc.disable()
+    yield
+    gc.enable()
+
+
+@pytest.mark.parametrize("route", [FILES[0], FILES[3], PICKLE, DEEPCOPY], ids=str)
+def test_memory_is_free_afterwards(
+    npu_target: Target, npu_device: torch.device, tmp_path: Path, no_collections: None, route: Route
+) -> None:
+    """Nothing holds on to what was saved or loaded, not even until the next garbage collection."""
+    if npu_device == CPU:
+        pytest.skip("PyTorch keeps no account of the host's memory")
+    before = npu_target.memory_allocated(npu_device)
+    route.trip({"weight": torch.ones(1 << 18, device=npu_device)}, npu_device, tmp_path)
+    if torch.__version__ < "2.10":  # PyTorch's own torch.save leaves a reference cycle
+        gc.collect()
+    assert npu_target.memory_allocated(npu_device) <= before
+
+
+@STANDARD
+@pytest.mark.parametrize("mapping", ["private", "shared"])
+def test_writes_reach_a_mapped_file_only_if_it_is_shared(npu_device: torch.device, tmp_path: Path, mapping: str) -> None:
+    path = tmp_path / "saved.pt"
+    torch.save(torch.zeros(4, device=npu_device), path)
+    with torch.serialization.set_default_mmap_options(getattr(mmap, f"MAP_{mapping.upper()}")):
+        torch.load(path, "cpu", mmap=True).fill_(1)
+    assert torch.load(path, "cpu").tolist() == [float(mapping == "shared")] * 4
+
+
+@STANDARD
+@pytest.mark.parametrize("route", FILES, ids=str)
+def test_a_missing_card_is_a_runtime_error(npu_target: Target, npu_device: torch.device, route: File) -> None:
+    """Programs catch this error to load onto the host instead."""
+    if npu_device == CPU:
+        pytest.skip("the host has no cards")
+    buffer = io.BytesIO()
+    route.save(torch.ones(2, device=npu_device), buffer)
+    missing = {str(npu_device): f"{npu_device.type}:{npu_target.module.device_count()}"}
+    with pytest.raises(RuntimeError, match="Attempting to deserialize"):
+        torch.load(io.BytesIO(buffer.getvalue()), missing, weights_only=route.weights_only)
+
+
+@pytest.mark.parametrize("format", ["zip", "legacy"])
+def test_weights_only_refuses_other_objects(npu_device: torch.device, tmp_path: Path, format: str) -> None:
+    with pytest.raises(pickle.UnpicklingError, match="Holder"):
+        File(format, weights_only=True).trip(strategies.recipes.Holder([]), npu_device, tmp_path)
+
+
+@STANDARD
+@pytest.mark.parametrize("format", ["zip", "legacy"])
+def test_a_refusal_names_weights_only(npu_device: torch.device, tmp_path: Path, format: str) -> None:
+    with pytest.raises(pickle.UnpicklingError, match="Weights only load failed"):
+        File(format, weights_only=True).trip(strategies.recipes.Holder([]), npu_device, tmp_path)
+
+
+@pytest.fixture
+def private_formats(npu_target: Target) -> Iterator[None]:
+    if limit := ascend_formats.limit():
+        pytest.skip(limit)
+    with ascend_formats.allowed():
+        yield
+
+
+@STANDARD
+@pytest.mark.parametrize("route", [FILES[0], File(location="cpu_string"), FILES[3], PICKLE, DEEPCOPY], ids=str)
+@pytest.mark.parametrize("format", ascend_formats.FORMATS)
+def test_private_format(
+    private_formats: None,
+    search: Search,
+    palette: Palette,
+    npu_device: torch.device,
+    tmp_path: Path,
+    format: str,
+    route: Route,
+) -> None:
+    """A tiled and padded tensor keeps its values. torch_npu promises that a zip file keeps the format too."""
+
+    def check(example: tuple[Dense, bool]) -> None:
+        recipe, requires_grad = example
+        tensor = ascend_formats.cast(recipe.build(npu_device), format).requires_grad_(requires_grad)
+        assert ascend_formats.format_of(tensor) == format
+        returned = route.trip(tensor, npu_device, tmp_path)
+        expected = snapshot(recipe.build(CPU).requires_grad_(requires_grad))
+        expected["it"]["device"] = str(LOCATIONS[route.location].destination(npu_device, npu_device))
+        require_same(snapshot(returned), expected, f"after {route}")
+        if route is FILES[0]:
+            assert ascend_formats.format_of(returned) == format
+
+    rank = ascend_formats.FORMATS[format][1]
+    dtypes = palette.dtypes((torch.float16, torch.float32))
+    first = Values(dtypes[0])
+    recipes = st.builds(Dense, strategies.shapes(rank, rank, empty=False), palette.values(dtypes, ("ordinary",)))
+    search.for_all(st.tuples(recipes, st.booleans()), check, always=[(Dense((17, 3, 2, 2, 2)[:rank], first), True)])
+
+
+@STANDARD
+def test_private_format_in_a_fresh_process(
+    private_formats: None, npu_target: Target, npu_device: torch.device, tmp_path: Path
+) -> None:
+    """There no operator has been compiled yet, and the chip's own default says whether such formats are allowed."""
+    recipes = {name: Dense((17, 3, 2, 2, 2)[:rank]) for name, (_, rank) in ascend_formats.FORMATS.items()}
+    path = tmp_path / "saved.pt"
+    torch.save({name: ascend_formats.cast(recipe.build(npu_device), name) for name, recipe in recipes.items()}, path)
+    [found] = run_fresh(npu_target, LOAD_EACH, {"paths": [str(path)], "pickle": False, "arguments": {}})
+    expected = snapshot({name: recipe.build(npu_device) for name, recipe in recipes.items()})
+    require_same(found, expected, "in a fresh process")
+
+
+@STANDARD
+@pytest.mark.parametrize("requires_grad", [False, True], ids=["frozen", "requires_grad"])
+def test_file_of_an_old_release(npu_device: torch.device, tmp_path: Path, requires_grad: bool) -> None:
+    """What torch_npu wrote before 2.1 still loads onto the card."""
+    if absence := ascend_formats.absence():
+        pytest.skip(absence)
+    tensor = Dense((2, 3)).build(CPU).requires_grad_(requires_grad)
+    loaded: Any = FILES[0].trip(ascend_formats.SavedByOldRelease(tensor), npu_device, tmp_path)
+    assert (loaded.device, loaded.requires_grad) == (npu_device, requires_grad)
+    assert torch.equal(read(loaded), tensor)

@@ -1,0 +1,77 @@
+/* The older operator interface. Only Identity has a kernel: torch_npu converts to and from private formats with it. */
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "stand_in.h"
+
+enum { MAX_RANK = 64, NC1HWC0 = 3, FRACTAL_Z = 4, FRACTAL_NZ = 29, NDC1HWC0 = 32, ROWS = 16 };
+typedef struct { int rank, format, width; int64_t size[MAX_RANK], tile; } Description; /* tile: the storage's last side */
+typedef struct { char *data; size_t bytes; } Buffer;
+
+Description *aclCreateTensorDesc(int dtype, int rank, const int64_t *size, int format) {
+    Description *made = rank <= MAX_RANK ? calloc(1, sizeof *made) : NULL;
+    if (!made) return NULL;
+    made->rank = rank;
+    made->format = format;
+    for (int d = 0; d < rank; d++) made->size[d] = size[d];
+    made->width = width(dtype);
+    return made;
+}
+int aclSetTensorFormat(Description *tensor, int format) { tensor->format = format; return 0; }
+int aclSetTensorShape(Description *tensor, int rank, const int64_t *size) { tensor->tile = rank ? size[rank - 1] : 1; return 0; }
+void aclDestroyTensorDesc(Description *tensor) { free(tensor); }
+
+Buffer *aclCreateDataBuffer(void *data, size_t bytes) {
+    Buffer *made = malloc(sizeof *made);
+    if (made) *made = (Buffer){data, bytes};
+    return made;
+}
+int aclDestroyDataBuffer(Buffer *buffer) { free(buffer); return 0; }
+
+static int64_t product(const Description *tensor, int from) {
+    int64_t count = 1;
+    for (int d = from; d < tensor->rank; d++) count *= tensor->size[d];
+    return count;
+}
+
+static int64_t tiles(int64_t count, int64_t tile) { return (count + tile - 1) / tile; }
+
+/* Where the storage holds element `i` of the contiguous tensor. -1 for a format or a rank that is not served. */
+static int64_t position(const Description *tensor, int64_t i) {
+    const int64_t *size = tensor->size, tile = tensor->tile;
+    int rank = tensor->rank, format = tensor->format;
+    if (format <= 2 || format == 27 || format == 30) return i; /* NCHW, NHWC, ND, NDHWC and NCDHW only name axes */
+    if (format == FRACTAL_NZ && rank >= 2) {
+        int64_t rows = size[rank - 2], columns = size[rank - 1], row = i / columns % rows, column = i % columns;
+        int64_t strip = i / columns / rows * tiles(columns, tile) + column / tile;
+        return (strip * tiles(rows, ROWS) * ROWS + row) * tile + column % tile;
+    }
+    if (rank != (format == NDC1HWC0 ? 5 : 4)) return -1;
+    int64_t plane = product(tensor, rank - 2), depth = product(tensor, 2) / plane, groups = tiles(size[1], tile);
+    int64_t at = i % plane, d = i / plane % depth, c = i / plane / depth % size[1], n = i / plane / depth / size[1];
+    if (format == FRACTAL_Z) return ((c / tile * plane + at) * tiles(size[0], ROWS) * ROWS + n) * tile + c % tile;
+    if (format == NC1HWC0 || format == NDC1HWC0) return (((n * depth + d) * groups + c / tile) * plane + at) * tile + c % tile;
+    return -1;
+}
+
+int aclopCompileAndExecute(const char *op, int inputs, Description **from, Buffer **source, int outputs,
+                           Description **to, Buffer **target) {
+    TRACE;
+    if (strcmp(op, "Identity")) return fail(E_UNSUPPORTED, "stand-in: no kernel for %s", op);
+    size_t bytes = to[0]->width;
+    for (int64_t i = 0; i < product(to[0], 0); i++) {
+        int64_t read = position(from[0], i), write = position(to[0], i);
+        if (read < 0 || write < 0)
+            return fail(E_UNSUPPORTED, "stand-in: no conversion from format %d to %d", from[0]->format, to[0]->format);
+        if ((read + 1) * bytes > source[0]->bytes || (write + 1) * bytes > target[0]->bytes)
+            return fail(E_BAD_TENSOR, "stand-in: Identity would go past the end of a buffer");
+        memcpy(target[0]->data + write * bytes, source[0]->data + read * bytes, bytes);
+    }
+    return 0;
+}
+
+int aclopCompileAndExecuteV2(const char *op, int inputs, Description **from, Buffer **source, int outputs,
+                             Description **to, Buffer **target) {
+    return aclopCompileAndExecute(op, inputs, from, source, outputs, to, target);
+}

@@ -1,0 +1,125 @@
+/* Graph capture. Work that is launched on a capturing stream is kept instead of done, and each replay does it.
+ * One capture at a time. A stream joins it by waiting for an event that was recorded inside it. */
+#include <stdint.h>
+#include <stdlib.h>
+
+#include "stand_in.h"
+
+typedef struct Task { struct Task *next; Work work; void *data; double *awaited; } Task;
+typedef struct { Task *first, *last; } Graph;
+typedef struct Member { struct Member *next; void *handle; } Member;
+
+static Graph *captured;
+static Member *members;         /* the streams and events of the capture */
+static Graph *group;            /* a part that can be replaced later, while it is being written */
+static void *group_stream;
+static Task *stalled;           /* where a replay waits for an event from outside */
+
+static Member **find(void *handle) {
+    Member **link = &members;
+    while (*link && (*link)->handle != handle) link = &(*link)->next;
+    return link;
+}
+
+static void join(void *handle) {
+    Member **link = find(handle);
+    if (!*link && (*link = calloc(1, sizeof **link))) (*link)->handle = handle;
+}
+
+static Graph *recipient(void *stream) { return group && stream == group_stream ? group : *find(stream) ? captured : NULL; }
+
+static Task *append(Graph *graph, Work work, void *data) {
+    Task *task = calloc(1, sizeof *task);
+    if (!task) abort();
+    *task = (Task){.work = work, .data = data};
+    *(graph->last ? &graph->last->next : &graph->first) = task;
+    return graph->last = task;
+}
+
+static int run_from(Task *task) {
+    for (int code; task; task = task->next) {
+        if (task->awaited && !*task->awaited) return stalled = task, 0;
+        if (task->work && (code = task->work(task->data))) return fail(code, "stand-in: a replayed task failed");
+    }
+    return 0;
+}
+
+static int run_graph(void *graph) { return run_from(((Graph *)graph)->first); }
+static int clear_event(void *event) { return *(double *)event = 0; }
+
+int standInAnyCapture(void) { return captured || group; }
+int standInIsCapturing(void *stream) { return recipient(stream) != NULL; }
+
+int standInCapture(void *stream, Work work, void *data) {
+    Graph *graph = recipient(stream);
+    return graph && append(graph, work, data);
+}
+
+int event_recorded(double *event, void *stream) {
+    if (*find(stream)) return join(event), 0;
+    Task *resumed = stalled;
+    stalled = NULL;
+    return run_from(resumed);
+}
+
+int aclrtStreamWaitEvent(void *stream, double *event) {
+    TRACE;
+    if (*find(event)) join(stream);
+    else if (*find(stream)) append(captured, NULL, NULL)->awaited = event;
+    return 0;
+}
+
+int aclrtResetEvent(void *event, void *stream) { TRACE; standInCapture(stream, clear_event, event); return 0; }
+
+int aclmdlRICaptureBegin(void *stream, int mode) {
+    TRACE;
+    if (captured) return fail(E_UNSUPPORTED, "stand-in: one capture at a time");
+    if (!(captured = calloc(1, sizeof *captured))) return E_NO_MEMORY;
+    join(stream);
+    return 0;
+}
+
+int aclmdlRICaptureGetInfo(void *stream, int *active, Graph **graph) {
+    *active = *find(stream) != NULL;
+    if (graph) *graph = *active ? captured : NULL;
+    return 0;
+}
+
+int aclmdlRICaptureEnd(void *stream, Graph **graph) {
+    TRACE;
+    if (!*find(stream)) return fail(E_PARAMETER, "stand-in: this stream is not capturing");
+    for (Member *next; members; members = next) {
+        next = members->next;
+        free(members);
+    }
+    *graph = captured;
+    captured = NULL;
+    return 0;
+}
+
+int aclmdlRIExecuteAsync(Graph *graph, void *stream) {
+    TRACE;
+    return stalled ? fail(E_PARAMETER, "stand-in: the last replay still waits for its update") : run_graph(graph);
+}
+
+int aclmdlRICaptureTaskUpdateBegin(void *stream, Graph *part) {
+    TRACE;
+    *part = (Graph){0};
+    group = part;
+    group_stream = stream;
+    return 0;
+}
+int aclmdlRICaptureTaskUpdateEnd(void *stream) { group = NULL; return 0; }
+
+int aclmdlRICaptureTaskGrpBegin(void *stream) {
+    Graph *part = calloc(1, sizeof *part);
+    if (!part || !standInCapture(stream, run_graph, part)) return fail(E_PARAMETER, "stand-in: no capture to group");
+    return aclmdlRICaptureTaskUpdateBegin(stream, part);
+}
+int aclmdlRICaptureTaskGrpEnd(void *stream, Graph **part) { *part = group; group = NULL; return 0; }
+
+/* Graphs are small and a test makes few, so none is freed. */
+int aclmdlRIDestroy(Graph *graph) { TRACE; return 0; }
+int aclmdlRIGetId(Graph *graph, uint32_t *id) { *id = (uintptr_t)graph >> 4; return 0; }
+int aclmdlRICaptureThreadExchangeMode(int *mode) { return 0; }
+int aclrtSetStreamAttribute(void *stream, int attribute, void *value) { return 0; }

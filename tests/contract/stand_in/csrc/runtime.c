@@ -75,7 +75,7 @@ int aclrtRecordEvent(double *event, void *stream) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
     *event = now.tv_sec * 1e3 + now.tv_nsec / 1e6;
-    return 0;
+    return event_recorded(event, stream);
 }
 int aclrtEventElapsedTime(float *milliseconds, double *start, double *end) { *milliseconds = *end - *start; return 0; }
 int aclrtQueryEventStatus(void *event, int *complete) { *complete = 1; return 0; }
@@ -86,7 +86,7 @@ int aclrtStreamQuery(void *stream, int *busy) { *busy = 0; return 0; }
 IGNORE(aclFinalize) IGNORE(aclrtResetDevice) IGNORE(aclrtDeviceEnablePeerAccess)
 IGNORE(aclrtSynchronizeDevice) IGNORE(aclrtSynchronizeStream) IGNORE(aclrtSynchronizeEvent)
 IGNORE(aclrtSynchronizeStreamWithTimeout) IGNORE(aclrtSynchronizeDeviceWithTimeout) IGNORE(HcclSetConfig)
-IGNORE(aclrtStreamWaitEvent) IGNORE(aclrtResetEvent) IGNORE(aclrtDestroyStream) IGNORE(aclrtDestroyStreamForce)
+IGNORE(aclrtDestroyStream) IGNORE(aclrtDestroyStreamForce)
 IGNORE(aclrtSetDeviceSatMode) IGNORE(aclrtSetOpExecuteTimeOut) IGNORE(aclrtSetOpWaitTimeout)
 IGNORE(aclrtSetStreamFailureMode) IGNORE(aclrtCtxSetSysParamOpt) IGNORE(aclSetCompileopt)
 IGNORE(aclrtSetStreamOverflowSwitch) IGNORE(MsprofRegisterCallback)

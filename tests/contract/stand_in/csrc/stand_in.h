@@ -25,3 +25,10 @@ int width(int dtype);
 
 /* The id, among all installed cards, of this thread's device; -1 if it has none. */
 int current_card(void);
+
+/* If the stream is capturing, keeps the work for each replay and returns 1. The caller then must not do it. */
+typedef int (*Work)(void *data);
+int standInCapture(void *stream, Work work, void *data);
+int standInIsCapturing(void *stream);
+/* Lets a replay go on that has been waiting for this event. */
+int event_recorded(double *event, void *stream);

@@ -21,7 +21,7 @@ _CUSTOM_PASSES = (
     "post_grad_custom_post_pass",
 )
 # A custom pass with no uuid makes Inductor bypass its cache, and ascendc installs two.
-USING_THE_CACHE = {"fx_graph_cache": True, "force_disable_caches": False, **dict.fromkeys(_CUSTOM_PASSES)}
+USING_THE_CACHE = {"fx_graph_cache": True, **dict.fromkeys(_CUSTOM_PASSES)}
 
 
 @dataclass
@@ -54,6 +54,13 @@ def _counts() -> dict[str, int]:
 
     cache = {name: counters["inductor"][f"fxgraph_cache_{name}"] for name in ("hit", "miss", "bypass")}
     return {"graphs": counters["stats"]["unique_graphs"], **cache}
+
+
+def caches_allowed() -> contextlib.AbstractContextManager[Any]:
+    """`torch.compile` takes no option for this one."""
+    import torch._inductor.config
+
+    return torch._inductor.config.patch(force_disable_caches=False)
 
 
 def is_inductor(target: Target, backend: str) -> bool:

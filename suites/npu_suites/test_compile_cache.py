@@ -9,7 +9,7 @@ import pytest
 import torch
 from torch import Tensor
 
-from npu_conformance.compile_records import USING_THE_CACHE, recording, require_inductor
+from npu_conformance.compile_records import USING_THE_CACHE, caches_allowed, recording, require_inductor
 from npu_conformance.fresh_calls import call_fresh
 from npu_conformance.targets import Target
 from npu_suites.levels import names, standard
@@ -17,6 +17,7 @@ from npu_suites.levels import names, standard
 pytestmark = pytest.mark.compile
 
 ORDER = [3, 14, 0, 9, 2, 6, 5, 13, 8, 1, 7, 12, 4, 11, 10]  # Inductor writes a shorter constant into its kernel
+NO_DEBUGGING = {"TORCHINDUCTOR_ASCENDC_DEBUG": None}  # it can turn the caches off in the middle of a first compile
 
 
 def created_on_device(x: Tensor) -> Tensor:
@@ -32,7 +33,7 @@ FUNCTIONS = {function.__name__: function for function in (created_on_device, mov
 
 def compile_anew(constant: str, device: str, arguments: dict[str, Any]) -> dict[str, Any]:
     torch.compiler.reset()
-    with recording() as record:
+    with caches_allowed(), recording() as record:
         output = torch.compile(FUNCTIONS[constant], **arguments)(torch.arange(16.0).to(device))
     return {**dataclasses.asdict(record), "device": str(output.device), "values": output.tolist()}
 
@@ -62,5 +63,6 @@ def test_hit_in_a_new_process(
     npu_target: Target, npu_device: torch.device, arguments: dict[str, Any], constant: str
 ) -> None:
     # The first is new too, since what earlier tests did to this process can enter the key.
-    call_fresh(npu_target, compile_anew, constant, str(npu_device), arguments)
-    check_hit(call_fresh(npu_target, compile_anew, constant, str(npu_device), arguments), constant, npu_device)
+    for _ in range(2):
+        seen = call_fresh(npu_target, compile_anew, constant, str(npu_device), arguments, environment=NO_DEBUGGING)
+    check_hit(seen, constant, npu_device)

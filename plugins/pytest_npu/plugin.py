@@ -38,6 +38,16 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     options.declare(parser)
 
 
+@pytest.hookimpl(wrapper=True, tryfirst=True)  # before capturing starts
+def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None]:
+    given = vars(early_config.known_args_namespace)
+    if any(given.get(options.key(name)) or options.flag(early_config, name) for name in ("upstream", "default-device")):
+        from pytest_npu.upstream import runner
+
+        runner.set_aside(early_config)
+    return (yield)
+
+
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_cmdline_main(config: pytest.Config) -> Generator[None, object, object]:
     # A wrapper, to come before xdist turns -n into workers.

@@ -142,3 +142,5 @@ def check_registered(backend: str, also_valid: list[str]) -> None:
 def forget_compiled_code() -> None:
     if "torch._dynamo" in sys.modules:
         torch._dynamo.reset()
+    if codecache := sys.modules.get("torch._inductor.codecache"):
+        codecache.PyCodeCache.modules.clear()  # each holds its graph's constants, which would pass for a leak

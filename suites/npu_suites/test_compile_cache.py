@@ -9,6 +9,7 @@ import pytest
 import torch
 from torch import Tensor
 
+from npu_conformance.checking import Checker
 from npu_conformance.compile_records import USING_THE_CACHE, caches_allowed, recording, require_inductor
 from npu_conformance.fresh_calls import call_fresh
 from npu_conformance.targets import Target
@@ -39,7 +40,8 @@ def compile_anew(constant: str, device: str, arguments: dict[str, Any]) -> dict[
 
 
 @pytest.fixture
-def arguments(npu_target: Target, npu_backend: str) -> dict[str, Any]:
+def arguments(npu_target: Target, npu_backend: str, npu_checker: Checker) -> dict[str, Any]:
+    """`npu_checker` frees the compiled code, and so its constants, after the test."""
     require_inductor(npu_target, npu_backend)
     return npu_target.compile_arguments(npu_backend, {"fullgraph": True, "options": USING_THE_CACHE})
 

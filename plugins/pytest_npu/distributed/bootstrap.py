@@ -5,6 +5,7 @@ def bind(channel):  # type: ignore[no-untyped-def]  # execnet refuses a function
     import ctypes
     import os
     import signal
+    import subprocess
     import sys
 
     environment, directories = channel.receive()
@@ -18,4 +19,10 @@ def bind(channel):  # type: ignore[no-untyped-def]  # execnet refuses a function
         os.setsid()
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(1, signal.SIGKILL)  # PR_SET_PDEATHSIG: even a hung worker ends with its parent
+    # If the controller is killed, nobody else is left to end this worker's children. The pipe closes when it dies.
+    ends = os.pipe()
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    subprocess.call(["/bin/sh", "-c", "exec 3<&0; (read _ <&3; kill -KILL 0) &"], stdin=ends[0], **quiet)
+    os.close(ends[0])
+    os.register_at_fork(after_in_child=open(ends[1], "wb").close)  # noqa: SIM115
     channel.send(os.getpid())

@@ -331,6 +331,11 @@ class Scheduler:
 
     def _bury(self, worker: WorkerState, hung: bool = False, error: str = "") -> None:
         """Charge a worker's end to whatever it was doing."""
+        try:
+            worker.site.agent.ended()
+        except HostLost as lost:  # a worker's connection may close before its host is missed
+            self._lose(worker.site, lost)
+            return
         remains = self._remove(worker, hung, error)
         cause = "hung" if hung else remains.cause
         if worker.job and worker.job_began:

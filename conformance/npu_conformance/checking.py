@@ -63,6 +63,8 @@ class Checker:
     precision: str = "default"
     evidence: Evidence = field(default_factory=Evidence)
     pack_size: int = PACK_SIZE
+    dynamic: bool | None = False  # for torch.compile. Only with None or True may a column's shapes differ
+    confirms: bool = True  # a pack's first suspect is compiled again alone
 
     def check_call(self, case: Case, compiled: Callable[..., Any] | None, how: Compilation | None) -> None:
         """Check one call of a function that the caller has compiled, and may have called before."""
@@ -76,18 +78,28 @@ class Checker:
                 findings.append(self._compiled_error(error, trials[0]))
         self._conclude(trials, findings)
 
-    def check(self, cases: Sequence[Case], *further_values: Sequence[Case]) -> None:
+    def check(self, cases: Sequence[Case], *further_values: Sequence[Case | None]) -> None:
         """Check cases, packed into few compiles.
 
-        Each of `further_values` repeats `cases` with other numbers in its tensors, and reuses their kernels.
+        Each of `further_values` repeats `cases`, or some of them, with other numbers, and reuses their kernels.
         """
+        columns = [list(filter(None, column)) for column in zip(cases, *further_values, strict=True)]
+        self._conclude(*self._examine(columns))
+
+    def findings(self, columns: Sequence[Sequence[Case]]) -> list[Finding]:
+        """As `check`, for a caller that wants every failure. A column is the calls of one function, in order."""
+        trials, findings = self._examine(columns)
+        self.evidence.cases += [trial.figures() for trial in trials]
+        findings += [finding for trial in trials for finding in trial.findings()]
+        return [finding for finding in findings if finding.outcome is not Outcome.SKIPPED]
+
+    def _examine(self, cases: Sequence[Sequence[Case]]) -> tuple[list[Trial], list[Finding]]:
         findings: list[Finding] = []
-        columns = [self._eager_trials(column, findings) for column in zip(cases, *further_values, strict=True)]
-        columns = [column for column in columns if column]
+        columns = list(filter(None, (self._eager_trials(column, findings) for column in cases)))
         if self.backend:
             for start in range(0, len(columns), self.pack_size):
                 self._check_pack(columns[start : start + self.pack_size], findings)
-        self._conclude([trial for column in columns for trial in column], findings)
+        return [trial for column in columns for trial in column], findings
 
     def check_strides(self, cases: Sequence[Case]) -> None:
         """Compare the strides of eager outputs with the CPU's, and nothing else."""
@@ -156,11 +168,11 @@ class Checker:
             findings.append(finding)
             return
         suspects = [trial for column in columns for trial in column if trial.compiled_deviations]
-        if len(columns) > 1 and suspects:
+        if self.confirms and len(columns) > 1 and suspects:
             suspects[0].remark = self._verdict_alone(suspects[0], len(columns))
 
     def _verdict_alone(self, suspect: Trial, packed: int) -> str:
-        alone = dataclasses.replace(suspect)
+        alone = dataclasses.replace(suspect, compiled=None)
         try:
             dataclasses.replace(self, evidence=Evidence())._run_pack([[alone]])
         except Exception as error:
@@ -172,15 +184,19 @@ class Checker:
 
     def _run_pack(self, columns: list[list[Trial]]) -> None:
         assert self.backend is not None
+        for trial in (trial for column in columns for trial in column):
+            trial.compiled = None
         functions = [column[0].anchor.case.function for column in columns]
 
         def pack(calls: list[Call]) -> list[Any]:
             return [functions[index](*args, **kwargs) for index, (args, kwargs) in enumerate(calls)]
 
         # A graph break would let the cases after it run eagerly, unnoticed.
-        how = Compilation(self.backend, {"fullgraph": True, "dynamic": False})
-        for trial in (trial for column in columns for trial in column):
-            trial.compiled_with = how
+        how = Compilation(self.backend, {"fullgraph": True, "dynamic": self.dynamic})
+        for column in columns:
+            for turn, trial in enumerate(column):
+                earlier = [each.anchor.case for each in column[:turn]] if self.dynamic is not False else []
+                trial.compiled_with = dataclasses.replace(how, earlier_calls=earlier)
         compiled = compiling.compile_for(self.target, self.backend, compiling.with_own_code(pack), **how.arguments)
         for turn in range(max(map(len, columns))):
             self._run_compiled([column[min(turn, len(column) - 1)] for column in columns], compiled, count=turn == 0)
@@ -193,8 +209,9 @@ class Checker:
         kernels = watch.kernels(self.target, self.backend)
         self.evidence.count_kernels(kernels if count else 0)
         for trial, seen in zip(trials, observations, strict=True):
-            trial.compiled = Side(seen, self._oracle.judge(trial.anchor, seen, trial.eager.observation))
-            trial.kernels = kernels
+            if trial.compiled is None:  # otherwise it only keeps its place in the pack
+                trial.compiled = Side(seen, self._oracle.judge(trial.anchor, seen, trial.eager.observation))
+                trial.kernels = kernels
 
     def _compiled_error(self, error: Exception, trial: Trial) -> Finding:
         if isinstance(error, CheckFailed):

@@ -16,6 +16,8 @@ OPTIONS: dict[str, tuple[str | None, str]] = {
     "level": ("NAME", "how much to run: smoke (default), standard or full"),
     "seed": ("N", "inputs depend on this and on the test's id alone (default: 0)"),
     "precision": ("NAME", "the oracle's policy: default, or Ascend's published l0, l1, l2 or mixed"),
+    "pack": ("N", "how many cases share one compile (default: 32; 1 compiles each alone)"),
+    "search": ("SECONDS", "how long the full level searches for miscompiled programs (default: 600)"),
     "cards": ("LIST", "the cards to use, such as 0,2,4-7 (default: every visible one)"),
     "workers-per-card": ("N", "how many workers may share a card: a number (default: 1) or auto"),
     "timeout": ("SECONDS", "the limit for one test (default: 600; 0 for none)"),

@@ -30,6 +30,7 @@ def describe_run(settings: Settings, hosts: list[Description]) -> RunInfo:
         stand_in=hosts[0].survey.stand_in,
         configuration={
             "dtype": ",".join(settings.dtypes) or "all",
+            **_effort(settings),
             **_simulator_options(settings),
             **dict.fromkeys(_flags(settings), "on"),
         },
@@ -48,7 +49,7 @@ def rerun_command(plan: Plan, settings: Settings, info: RunInfo, here: Path) -> 
     options |= {"level": settings.level, "seed": str(settings.seed)}
     if settings.precision != "default":
         options["precision"] = settings.precision
-    options |= _simulator_options(settings)
+    options |= _effort(settings) | _simulator_options(settings)
     # A folder of its own, or looking into one failure would replace the whole night's report.
     inside = settings.report if settings.report.name == "rerun" else settings.report / "rerun"
     options["report"] = os.path.relpath(inside, here) if inside.is_relative_to(here) else str(inside)
@@ -58,6 +59,11 @@ def rerun_command(plan: Plan, settings: Settings, info: RunInfo, here: Path) -> 
 
 def _flags(settings: Settings) -> list[str]:
     return ["upstream"] * settings.upstream + ["default-device"] * settings.default_device
+
+
+def _effort(settings: Settings) -> dict[str, str]:
+    options = {"pack": str(settings.pack)} if settings.pack else {}
+    return options | ({"search": f"{settings.search:g}"} if settings.level == "full" else {})
 
 
 def _machine(host: Description) -> dict[str, str]:

@@ -77,7 +77,9 @@ class Runtime:
     def checker_for(self, item: pytest.Item) -> Checker:
         from npu_conformance.checking import Checker
 
-        checker = Checker(self.target, self.devices[0], backend_of(item), npu_settings(item.config).precision)
+        settings = npu_settings(item.config)
+        checker = Checker(self.target, self.devices[0], backend_of(item), settings.precision)
+        checker.pack_size = settings.pack or checker.pack_size
         item.stash[EVIDENCE] = checker.evidence
         return checker
 

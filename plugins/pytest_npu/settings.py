@@ -33,6 +33,8 @@ class Settings:
     level: str
     seed: int
     precision: str
+    pack: int | None
+    search: float
     cards: tuple[int, ...]  # empty for every visible card
     workers_per_card: int | None  # None for auto
     timeout: float
@@ -73,6 +75,8 @@ def _read(read: _Reader) -> Settings:
         level=read.one("level", choice("level", LEVELS), "smoke"),
         seed=read.one("seed", _whole_number(0), 0),
         precision=read.one("precision", choice("precision", PRECISIONS), "default"),
+        pack=read.one("pack", _whole_number(1), None),
+        search=read.one("search", seconds, 600.0),
         cards=tuple(sorted({card for span in read.many("cards", _card_span) for card in span})),
         workers_per_card=read.one("workers-per-card", _number_or_auto, 1),
         timeout=read.one("timeout", seconds, 600.0),

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-import math
+import dataclasses
+import zlib
 from dataclasses import dataclass
+from functools import cached_property
 
 import pytest
 import torch
 
 from npu_conformance import dtypes
 from npu_conformance.cases import Case
-from npu_conformance.operators import Operator, all_operators, with_other_values
+from npu_conformance.operators import Inputs, Operator, all_operators
+from npu_conformance.operators.inputs import Pack
 from pytest_npu import npu_settings
 
 # What training runs most, and one or two of each other kind. Compiling is the cost, so the smoke level compiles each
@@ -36,8 +39,10 @@ _SMOKE_COMPILED_DTYPES = {
     **dict.fromkeys(("neg", "rsqrt", "mean", "log_softmax", "gather", "bmm", "nn.functional.gelu"), "bfloat16"),
 }
 
+_FAMILIES = {"layouts", "sizes", "values", "forms", "nonfinite", "tiny"}
 _EAGER_SAMPLES = {"smoke": 12, "standard": 64, "full": None}
-_COMPILED_SAMPLES = {"smoke": 4, "standard": 12, "full": None}
+_COMPILED_SAMPLES = {"smoke": 4, "standard": 5, "full": None}
+_BREADTH = {"smoke": 2, "standard": 3, "full": 12}
 
 
 def parametrize_operators(metafunc: pytest.Metafunc) -> None:
@@ -46,15 +51,16 @@ def parametrize_operators(metafunc: pytest.Metafunc) -> None:
     kind = set(metafunc.function.__name__.split("_"))
     parameters = []
     for op in all_operators():
-        if (settings.level == "smoke" and op.name not in _SMOKE) or ("nonfinite" in kind and op.arity is None):
+        if (settings.level == "smoke" and op.name not in _SMOKE) or not _applies(op, kind):
             continue
         marks = [pytest.mark.npu_operator(op.name)]
         taken = op.dtypes(gradients="gradients" in kind)
-        names = [name for name in settings.dtypes or _dtypes(op, settings.level, kind) if name in taken]
-        if "nonfinite" in kind:
-            names = [name for name in names if name in dtypes.FLOATS]
+        taken &= set(dtypes.FLOATS) if kind & {"nonfinite", "tiny"} else set(dtypes.ALL)
+        names = [name for name in settings.dtypes or _dtypes(op, settings.level, kind, taken) if name in taken]
         if not op.rule.checked or ("compiled" in kind and not op.rule.compiled):
-            marks, names = [*marks, pytest.mark.skip(reason=op.rule.reason)], names[:1]
+            marks.append(pytest.mark.skip(reason=op.rule.reason))
+            names = (names or ["float32"])[:1] if len(kind) == 2 else []
+        names = names[:1] if "errors" in kind else names  # a bad call brings its own dtypes
         parameters += [pytest.param(op, getattr(torch, name), id=f"{op.name}-{name}", marks=marks) for name in names]
     if not parameters or ("compiled" in kind and settings.backends == ("none",)):
         # An empty list would leave a test that is skipped for no reason that a user could act on.
@@ -62,35 +68,78 @@ def parametrize_operators(metafunc: pytest.Metafunc) -> None:
     metafunc.parametrize(("op", "npu_dtype"), parameters)
 
 
-def _dtypes(op: Operator, level: str, kind: set[str]) -> tuple[str, ...]:
-    if "strides" in kind:
-        return ("float32",) if "float32" in op.dtypes() else ("int64",)
-    if level != "smoke":
-        return dtypes.ALL if level == "full" else dtypes.FLOATS + dtypes.INTEGERS
+def _applies(op: Operator, kind: set[str]) -> bool:
+    """As far as can be told without making a sample."""
+    swept = op.arity is not None and op.traits.free_values
+    conditions = {
+        "layouts": not op.traits.reads_storage,
+        "sizes": op.traits.free_values,
+        "values": op.traits.free_values,
+        "forms": (op.arity == 2 or op.has_out or op.in_place) and not op.rule.compare_instead,
+        "nonfinite": swept or op.traits.takes_nan,
+        "tiny": swept or op.traits.takes_infinities,
+        "errors": op.has_errors,
+    }
+    return not (op.is_factory and kind & _FAMILIES) and all(conditions.get(word, True) for word in kind)
+
+
+def _dtypes(op: Operator, level: str, kind: set[str], taken: set[str]) -> tuple[str, ...]:
+    usual = tuple(name for name in dtypes.FLOATS + dtypes.INTEGERS if name in taken) or ("complex64",)
+    if kind & {"strides", "errors"}:
+        return usual[:1]
+    if level == "full":
+        return dtypes.ALL
+    if level == "smoke":
+        return _smoke_dtypes(op, kind, usual)
+    if "compiled" in kind:
+        return _compiled_dtypes(op, kind, usual)
+    if kind & _FAMILIES and not (op.arity or op.is_reduction or op.name in _SMOKE):
+        return tuple(name for name in usual if name in (*dtypes.FLOATS, "int64", _in_turn(op, usual[4:]))) or usual
+    return usual
+
+
+def _smoke_dtypes(op: Operator, kind: set[str], usual: tuple[str, ...]) -> tuple[str, ...]:
+    chosen = _SMOKE_COMPILED_DTYPES.get(op.name, "float32")
     if "compiled" not in kind:
-        return _SMOKE_EAGER_DTYPES
+        return tuple(dict.fromkeys((*usual[:1], chosen))) if kind & _FAMILIES else _SMOKE_EAGER_DTYPES
+    if "nonfinite" in kind:
+        return ("float32",) if op.name in ("tanh", "amax") else ()
     if "gradients" in kind:
         return ("float32",) if op.name in _SMOKE_WITH_GRADIENTS else ()
-    return dtypes.FLOATS if op.name == "tanh" else (_SMOKE_COMPILED_DTYPES.get(op.name, "float32"),)
+    return dtypes.FLOATS if op.name == "tanh" else (chosen,)
+
+
+def _compiled_dtypes(op: Operator, kind: set[str], usual: tuple[str, ...]) -> tuple[str, ...]:
+    """A compile costs as much as a hundred eager tests, so the standard level chooses. --npu-dtype overrides this."""
+    if op.name in _SMOKE and "nonfinite" not in kind:
+        return (*usual[:3], _in_turn(op, usual[3:]))
+    if kind & {"gradients", "nonfinite"} or not (op.arity or op.is_reduction):
+        return usual[:1]
+    return usual[0], _in_turn(op, usual[1:])
+
+
+def _in_turn(op: Operator, names: tuple[str, ...]) -> str:
+    """One of the names, which differs between operators and not between runs."""
+    return names[zlib.crc32(op.name.encode()) % len(names)] if names else ""
 
 
 @dataclass
 class Samples:
-    config: pytest.Config
+    level: str
     op: Operator
     dtype: torch.dtype
 
-    def eager(self, gradients: bool = False) -> list[Case]:
-        return self.op.cases(self.dtype, _EAGER_SAMPLES[npu_settings(self.config).level], gradients)
+    @cached_property
+    def inputs(self) -> Inputs:
+        return Inputs(self.op, self.dtype, _BREADTH[self.level])
 
-    def compiled(self, gradients: bool = False) -> tuple[list[Case], list[Case]]:
-        """Cases, and the same again with other values, which cost no further compile."""
-        limit = _COMPILED_SAMPLES[npu_settings(self.config).level]
-        cases, redrawn = (self.op.cases(self.dtype, limit, gradients) for _ in range(2))
-        return cases, with_other_values(cases, redrawn)
+    def eager(self) -> list[Case]:
+        return self.op.cases(self.dtype, _EAGER_SAMPLES[self.level])
 
-    def nonfinite(self) -> list[Case]:
-        """Every pairing of special and plain values, repeated to fill a vector and leave a tail."""
-        values = torch.tensor([math.nan, math.inf, -math.inf, 0.0, 0.75, -2.0], dtype=self.dtype)
-        left, right = torch.cartesian_prod(values, values).repeat(3, 1).T.contiguous()
-        return [self.op.elementwise_case("NaN and infinities", left.clone(), right.clone())]
+    def eager_gradients(self) -> list[Case]:
+        return dataclasses.replace(self.inputs, gradients=True).for_gradients(_EAGER_SAMPLES[self.level])
+
+    def compiled(self, gradients: bool = False) -> Pack:
+        inputs = dataclasses.replace(self.inputs, gradients=gradients)
+        limit = _COMPILED_SAMPLES[self.level]
+        return inputs.pack(limit and (3 if gradients else limit), families=self.level != "smoke")

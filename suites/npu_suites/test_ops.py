@@ -1,13 +1,20 @@
-"""Every operator of PyTorch's op_db agrees with a float64 reference: eager and compiled, values and gradients."""
+"""Every operator of PyTorch's op_db agrees with a float64 reference: eager and compiled, values and gradients.
+
+Each family of inputs is a test of its own, so that a known failure in one hides none in another.
+"""
 
 from __future__ import annotations
 
 import pytest
 import torch
 
+from npu_conformance.cases import Case
 from npu_conformance.checking import Checker
 from npu_conformance.operators import Operator
+from npu_conformance.refusals import check_refused
+from npu_conformance.targets import Target
 from npu_suites.ops_matrix import Samples, parametrize_operators
+from pytest_npu import npu_settings
 
 # Samples provoke warnings on purpose, such as that of a variance over one element.
 pytestmark = [pytest.mark.ops, pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")]
@@ -16,7 +23,11 @@ pytest_generate_tests = parametrize_operators
 
 @pytest.fixture
 def samples(request: pytest.FixtureRequest, op: Operator, npu_dtype: torch.dtype) -> Samples:
-    return Samples(request.config, op, npu_dtype)
+    return Samples(npu_settings(request.config).level, op, npu_dtype)
+
+
+def some(cases: list[Case]) -> list[Case]:
+    return cases or pytest.skip("no input of this family is a valid call of the operator")
 
 
 def test_eager(npu_checker: Checker, samples: Samples) -> None:
@@ -24,26 +35,65 @@ def test_eager(npu_checker: Checker, samples: Samples) -> None:
     npu_checker.check(samples.eager())
 
 
-def test_eager_gradients(npu_checker: Checker, samples: Samples) -> None:
-    """The gradient of each input is right."""
-    npu_checker.check(samples.eager(gradients=True))
+def test_eager_layouts(npu_checker: Checker, samples: Samples) -> None:
+    """The same for transposed, sliced, offset and expanded inputs."""
+    npu_checker.check(some(samples.inputs.layouts()))
 
 
-def test_eager_strides(npu_checker: Checker, samples: Samples) -> None:
-    """Outputs have the strides that they have on the CPU. Apart from values, so that it hides no wrong one."""
-    npu_checker.check_strides(samples.eager())
+def test_eager_sizes(npu_checker: Checker, samples: Samples) -> None:
+    """The same for empty and 0-d inputs, either side of vector widths and tile edges, and long reductions."""
+    npu_checker.check(some(samples.inputs.sizes()))
+
+
+def test_eager_values(npu_checker: Checker, samples: Samples) -> None:
+    """The same for very small and very large values, ties and halves, one sign only, and integer limits."""
+    npu_checker.check(some(samples.inputs.values()))
+
+
+def test_eager_forms(npu_checker: Checker, samples: Samples) -> None:
+    """The same in place, through out=, with scalar operands and with operands of two dtypes."""
+    npu_checker.check(some(samples.inputs.forms()))
 
 
 def test_eager_nonfinite(npu_checker: Checker, samples: Samples) -> None:
-    """An elementwise function treats NaN and the infinities as the CPU does."""
-    npu_checker.check(samples.nonfinite())
+    """NaN and the infinities go in and come out as on the CPU."""
+    npu_checker.check(some(samples.inputs.nonfinite()))
+
+
+def test_eager_tiny(npu_checker: Checker, samples: Samples) -> None:
+    """Zeros keep their sign, and subnormal numbers are not taken for zero."""
+    npu_checker.check(some(samples.inputs.tiny()))
+
+
+def test_eager_strides(npu_checker: Checker, samples: Samples) -> None:
+    """Outputs have the strides that they have on the CPU."""
+    npu_checker.check_strides(samples.eager())
+
+
+def test_eager_errors(npu_target: Target, npu_device: torch.device, op: Operator, npu_dtype: torch.dtype) -> None:
+    """A call that PyTorch must refuse is refused, with the same type of error."""
+    if not check_refused(npu_target, npu_device, op.bad_calls(npu_device)):
+        pytest.skip("op_db has no bad call of this operator for this device")
+
+
+def test_eager_gradients(npu_checker: Checker, samples: Samples) -> None:
+    """The gradient of each input is right."""
+    npu_checker.check(samples.eager_gradients())
 
 
 def test_compiled(npu_checker: Checker, samples: Samples, npu_backend: str) -> None:
     """Compiled outputs are right too, and have eager mode's strides."""
-    npu_checker.check(*samples.compiled())
+    cases, further_values = samples.compiled()
+    npu_checker.check(cases, *further_values)
+
+
+def test_compiled_nonfinite(npu_checker: Checker, samples: Samples, npu_backend: str) -> None:
+    """Compiled code treats NaN and the infinities as the CPU does."""
+    cases, further_values = samples.inputs.nonfinite_pack()
+    npu_checker.check(some(cases), *further_values)
 
 
 def test_compiled_gradients(npu_checker: Checker, samples: Samples, npu_backend: str) -> None:
     """The compiled backward pass gives the right gradients."""
-    npu_checker.check(*samples.compiled(gradients=True))
+    cases, further_values = samples.compiled(gradients=True)
+    npu_checker.check(cases, *further_values)

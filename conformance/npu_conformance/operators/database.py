@@ -13,8 +13,11 @@ import torch
 
 from npu_conformance.cases import Case, named_arguments, named_tensors
 from npu_conformance.dtypes import dtype_name
+from npu_conformance.operators.families.deriving import spread
 from npu_conformance.operators.rules import Rule, rule_for
+from npu_conformance.operators.traits import Traits
 from npu_conformance.placement import CPU
+from npu_conformance.refusals import BadCall
 
 
 @functools.cache
@@ -49,13 +52,52 @@ class Operator:
         kinds = {kind.__name__ for kind in type(self.info).__mro__}
         return 1 if "UnaryUfuncInfo" in kinds else 2 if "BinaryUfuncInfo" in kinds else None
 
+    @functools.cached_property
+    def traits(self) -> Traits:
+        return Traits(self.name)
+
+    @property
+    def is_reduction(self) -> bool:
+        return type(self.info).__name__ == "ReductionOpInfo"
+
+    @property
+    def is_factory(self) -> bool:
+        return bool(self.info.is_factory_function) or self.name.startswith("signal.windows.")
+
+    @property
+    def in_place(self) -> Callable[..., Any] | None:
+        variant = self.info.inplace_variant
+        return variant and _without_seeding(variant)
+
+    @property
+    def has_out(self) -> bool:
+        return bool(self.info.supports_out)
+
+    @property
+    def scalar_sides(self) -> tuple[bool, bool]:
+        """Whether a binary function takes a Python number on its left, and on its right."""
+        return bool(self.info.supports_one_python_scalar), bool(self.info.supports_rhs_python_scalar)
+
+    @property
+    def has_errors(self) -> bool:
+        return self.info.error_inputs_func is not None
+
+    def bad_calls(self, device: torch.device) -> list[BadCall]:
+        """Made on the device, since op_db leaves out there what only the CPU can detect without being poisoned."""
+        calls = []
+        for number, bad in enumerate(self.info.error_inputs_func(self.info, str(device))):
+            sample = bad.sample_input
+            case = Case(f"bad call {number}", self._function, (sample.input, *sample.args), sample.kwargs)
+            calls.append(BadCall(case, bad.error_type))
+        return calls
+
     def cases(self, dtype: torch.dtype, limit: int | None = None, gradients: bool = False) -> list[Case]:
         """op_db's samples, drawn from torch's generator. With a limit, the largest and an even spread of the rest."""
         # Not OpInfo.sample_inputs, which walks the whole Python stack and seeds every sample alike.
         samples = self.info.sample_inputs_func(self.info, "cpu", dtype, gradients)
         made = (self._case(f"sample {number}", sample) for number, sample in enumerate(samples))
         cases = [case for case in (self.rule.adapt(case, gradients) for case in made) if case]
-        return cases if limit is None else _spread(cases, limit)
+        return cases if limit is None else spread(cases, limit)
 
     def case(self, name: str, *args: Any, **kwargs: Any) -> Case:
         if "device" in kwargs or (self.info.is_factory_function and not named_tensors(args, kwargs)):
@@ -75,7 +117,7 @@ class Operator:
         if self.arity == 2:
             keywords = self.info.sample_kwargs("cpu", left.dtype, left)[0]
             return self.case(name, left, right, **keywords)
-        sample = next(iter(self.info.sample_inputs_func(self.info, "cpu", left.dtype, False)))
+        sample = _first_sample(self.name, left.dtype)
         return self.case(name, left, *sample.args, **sample.kwargs)
 
     def _case(self, name: str, sample: Any) -> Case:
@@ -84,31 +126,30 @@ class Operator:
 
     @functools.cached_property
     def _function(self) -> Callable[..., Any]:
-        """op_db wraps random operators in a helper that hides their use of the generator and cannot be compiled."""
-        function = self.info.op
-        if isinstance(function, types.FunctionType) and "wrapper_set_seed" in function.__code__.co_names:
-            names = {name: value for name, value in function.__globals__.items() if not name.startswith("__")}
-            names["wrapper_set_seed"] = _just_call
-            bare = types.FunctionType(function.__code__, names, None, function.__defaults__, function.__closure__)
-            bare.__kwdefaults__ = function.__kwdefaults__
-            return bare
+        return _without_seeding(self.info.op)
+
+
+@functools.lru_cache(maxsize=1)
+def _first_sample(operator: str, dtype: torch.dtype) -> Any:
+    info = next(each.info for each in all_operators() if each.name == operator)
+    with torch.random.fork_rng(devices=()):  # or a test's numbers would depend on whether this was cached
+        torch.default_generator.manual_seed(0)
+        return next(iter(info.sample_inputs_func(info, "cpu", dtype, False)))
+
+
+def _without_seeding(function: Callable[..., Any]) -> Callable[..., Any]:
+    """op_db wraps random operators in a helper that hides their use of the generator and cannot be compiled."""
+    if not (isinstance(function, types.FunctionType) and "wrapper_set_seed" in function.__code__.co_names):
         return function
+    names = {name: value for name, value in function.__globals__.items() if not name.startswith("__")}
+    names["wrapper_set_seed"] = _just_call
+    bare = types.FunctionType(function.__code__, names, None, function.__defaults__, function.__closure__)
+    bare.__kwdefaults__ = function.__kwdefaults__
+    return bare
 
 
 def _just_call(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     return function(*args, **kwargs)
-
-
-def _spread(cases: list[Case], limit: int) -> list[Case]:
-    if len(cases) <= limit:
-        return cases
-    chosen = {max(range(len(cases)), key=lambda index: _elements(cases[index]))}
-    chosen |= {step * len(cases) // (limit - 1) for step in range(limit - 1)}
-    return [cases[index] for index in sorted(chosen)]
-
-
-def _elements(case: Case) -> int:
-    return sum(tensor.numel() for tensor in named_tensors(case.args, case.kwargs).values())
 
 
 def with_other_values(cases: list[Case], redrawn: list[Case]) -> list[Case]:

@@ -11,6 +11,8 @@ import torch
 
 from npu_conformance.cases import Case
 from npu_conformance.operators import canonical
+from npu_conformance.operators.families.deriving import with_tensors
+from npu_conformance.operators.families.values import refilled
 from npu_conformance.placement import CPU
 
 _MOST_DISTINCT_VALUES = 4096
@@ -37,7 +39,7 @@ def _without_ties(case: Case) -> Case | None:
     # Consecutive bfloat16 numbers from 2**-7 upwards, which float16 holds exactly too.
     rank = torch.randperm(source.numel())
     distinct = (0x3C00 + rank // 2).to(torch.int16).view(torch.bfloat16) * (1 - rank % 2 * 2)
-    untied = distinct.to(source.dtype).reshape(source.shape).requires_grad_()
+    untied = refilled(source.detach(), distinct.reshape(source.shape)).requires_grad_()
     return dataclasses.replace(case, args=(untied, *case.args[1:]))
 
 
@@ -53,6 +55,50 @@ def _on_host(*positions: int) -> Callable[[Case], Case]:
 
 def _cpu_means_the_device(case: Case) -> Case:
     return dataclasses.replace(case, args=tuple(CPU if isinstance(each, str) else each for each in case.args))
+
+
+def _limiting(position: int, limit: Callable[[torch.Tensor], torch.Tensor]) -> Callable[[Case], Case]:
+    """Brings the values of one argument into the range for which the operator is defined."""
+
+    def change(case: Case) -> Case:
+        operand = case.args[position]
+        return with_tensors(case, case.name, lambda each: refilled(each, limit(each)) if each is operand else each)
+
+    return change
+
+
+def _cast_to(dtype: torch.dtype) -> Rule:
+    info = torch.iinfo(dtype)
+
+    def limit(x: torch.Tensor) -> torch.Tensor:
+        real = x.real if x.is_complex() else x
+        fits = (real.double() > info.min - 1) & (real.double() < info.max)
+        return torch.where(fits, x, 1) if real.is_floating_point() else x
+
+    return Rule("a float that the integer type cannot hold has no defined result", change_case=_limiting(0, limit))
+
+
+def _is_signed_integer(x: torch.Tensor) -> bool:
+    return x.dtype.is_signed and not (x.is_floating_point() or x.is_complex())
+
+
+def _above_the_least(x: torch.Tensor) -> torch.Tensor:
+    return x.clamp(min=torch.iinfo(x.dtype).min + 1) if _is_signed_integer(x) else x
+
+
+def _dividing(dividend: int) -> Rule:
+    nonzero = _limiting(1 - dividend, lambda x: x if x.is_floating_point() else x.masked_fill(x == 0, 1))
+    reason = "an integer may not be divided by 0, nor the least one by -1"
+    return Rule(reason, change_case=lambda case: nonzero(_limiting(dividend, _above_the_least)(case)))
+
+
+def _raising(exponent: int) -> Rule:
+    limit = _limiting(exponent, lambda x: x.remainder(8) if _is_signed_integer(x) else x)
+    return Rule("an integer power is defined for exponents from 0, and compared for small ones", change_case=limit)
+
+
+def _small_factors(case: Case) -> Case:
+    return _limiting(1, lambda x: x.fmod(11))(_limiting(0, lambda x: x.fmod(11))(case))
 
 
 def _tied(compare_instead: Callable[..., Any]) -> Rule:
@@ -90,11 +136,43 @@ _ROWS: list[tuple[str, Rule]] = [
     ("linalg.eigvals", Rule("eigenvalues may come in any order", canonical.eigenvalues_in_order)),
     ("linalg.lstsq", Rule("which further outputs are filled depends on the driver", canonical.first_output)),
     ("to", Rule("its samples name their own device by a string", change_case=_cpu_means_the_device)),
+    *(
+        (name, _cast_to(getattr(torch, dtype)))
+        for name, dtype in {"byte": "uint8", "char": "int8", "short": "int16", "int": "int32", "long": "int64"}.items()
+    ),
+    ("div.trunc_rounding div.floor_rounding floor_divide remainder fmod", _dividing(0)),
+    ("__rmod__", _dividing(1)),
+    ("pow", _raising(1)),
+    ("__rpow__", _raising(0)),
+    (
+        "bitwise_left_shift bitwise_right_shift",
+        Rule(
+            "devices differ on a shift by less than 0 or by the whole width",
+            change_case=_limiting(1, lambda x: x.remainder(8 * x.element_size())),
+        ),
+    ),
+    (
+        "gcd",
+        Rule(
+            "the least integer has no absolute value",
+            change_case=lambda case: _limiting(1, _above_the_least)(_limiting(0, _above_the_least)(case)),
+        ),
+    ),
+    ("lcm", Rule("a multiple that overflows has no defined result", change_case=_small_factors)),
     ("tensor_split", Rule("its indices must be on the CPU", change_case=_on_host(1))),
     (
         "jiterator_unary jiterator_binary jiterator_binary_return_by_ref jiterator_4inputs_with_extra_args "
         "jiterator_2inputs_2outputs",
         Rule("it compiles CUDA source, and has no CPU version to give a reference", checked=False),
+    ),
+    (
+        "torch._scaled_mm torch._scaled_mm_v2",
+        Rule("it takes 8-bit floats only, which are outside the suite", checked=False),
+    ),
+    (
+        "torch.ops.aten._flash_attention_forward torch.ops.aten._efficient_attention_forward "
+        "nn.functional.batch_norm.without_cudnn",
+        Rule("it has no CPU version to give a reference", checked=False),
     ),
     (
         "sparse.sampled_addmm sparse.mm.reduce to_sparse",

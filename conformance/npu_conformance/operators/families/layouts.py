@@ -1,0 +1,100 @@
+"""The same call with its tensors laid out otherwise in memory."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+
+import torch
+from torch import Tensor
+
+from npu_conformance.cases import Case, named_tensors
+from npu_conformance.operators.families.deriving import is_among, subjects, with_tensors
+
+_PADDING = 3  # what lies between the elements: valid as a value and as most indices, and wrong as either
+
+
+def transposed(tensor: Tensor) -> Tensor:
+    order = list(reversed(range(tensor.dim())))
+    return tensor.permute(order).contiguous().permute(order)
+
+
+def sliced(tensor: Tensor) -> Tensor:
+    """Every second element of longer rows."""
+    if not tensor.dim():
+        return offset(tensor)
+    *rows, columns = tensor.shape
+    return _padding(tensor, (*rows, 2 * columns + 3))[..., 1 : 2 * columns + 1 : 2].copy_(tensor)
+
+
+def padded_rows(tensor: Tensor) -> Tensor:
+    """Dense along a row, which tempts a kernel to take the whole for dense."""
+    if not tensor.dim():
+        return tensor
+    *rows, columns = tensor.shape
+    return _padding(tensor, (*rows, columns + 3))[..., :columns].copy_(tensor)
+
+
+def offset(tensor: Tensor) -> Tensor:
+    """Contiguous, but off every alignment, and with memory after it to be overwritten."""
+    return _padding(tensor, (tensor.numel() + 12,))[3:-9].view(tensor.shape).copy_(tensor)
+
+
+def channels_last(tensor: Tensor) -> Tensor:
+    return tensor.movedim(1, -1).contiguous().movedim(-1, 1) if tensor.dim() > 2 else tensor
+
+
+def expanded(tensor: Tensor) -> Tensor:
+    """The first slice, repeated by a stride of 0. Unlike the others, this changes values."""
+    axis = next((axis for axis, size in enumerate(tensor.shape) if size > 1), None)
+    return tensor if axis is None else tensor.narrow(axis, 0, 1).clone().expand(tensor.shape)
+
+
+def _padding(like: Tensor, shape: tuple[int, ...]) -> Tensor:
+    return torch.full(shape, _PADDING).to(like.dtype)
+
+
+LAYOUTS: dict[str, Callable[[Tensor], Tensor]] = {
+    "transposed": transposed,
+    "sliced": sliced,
+    "with padded rows": padded_rows,
+    "offset": offset,
+    "channels last": channels_last,
+}
+
+
+def laid_out(case: Case, layout: str) -> Case:
+    return with_tensors(case, f"{case.name}, {layout}", LAYOUTS[layout])
+
+
+def in_each_layout(case: Case, may_expand: bool) -> Iterator[Case]:
+    """Every tensor in one layout, then layouts that differ between operands."""
+    first = subjects(case)
+    variants = [laid_out(case, layout) for layout in LAYOUTS]
+    variants += [
+        with_tensors(case, f"{case.name}, first operand transposed", _only(first, transposed)),
+        with_tensors(case, f"{case.name}, later operands transposed", _only(_later(case), transposed)),
+    ]
+    if may_expand:
+        later = [tensor for tensor in _later(case) if tensor.is_floating_point()]
+        variants += [
+            with_tensors(case, f"{case.name}, first operand expanded", _only(first, expanded)),
+            with_tensors(case, f"{case.name}, later operands expanded", _only(later, expanded)),
+        ]
+    seen = {_geometry(case)}
+    for variant in variants:
+        if _geometry(variant) not in seen:
+            seen.add(_geometry(variant))
+            yield variant
+
+
+def _later(case: Case) -> list[Tensor]:
+    return [each for each in named_tensors(case.args, case.kwargs).values() if not is_among(each, subjects(case))]
+
+
+def _only(chosen: list[Tensor], change: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
+    return lambda tensor: change(tensor) if is_among(tensor, chosen) else tensor
+
+
+def _geometry(case: Case) -> tuple[object, ...]:
+    tensors = named_tensors(case.args, case.kwargs).values()
+    return tuple((each.stride(), each.storage_offset()) for each in tensors if each.layout == torch.strided)

@@ -1,0 +1,71 @@
+"""What the input families must know of an operator and op_db does not say."""
+
+from __future__ import annotations
+
+import fnmatch
+import re
+
+
+def _matching(patterns: str) -> re.Pattern[str]:
+    spelled = patterns.replace("F.", "nn.functional.").split()
+    return re.compile("|".join(fnmatch.translate(pattern) for pattern in spelled))
+
+
+# Their samples obey a condition that other values or sizes would break, and that the CPU does not always check: a
+# definite or well-conditioned matrix, sorted bounds, offsets, pivots, counts, a degree that is a loop's length.
+_FIXED_VALUES = _matching(
+    """
+    linalg.[dehilqst]* linalg.cholesky* linalg.cond linalg.matrix_* linalg.pinv* linalg.norm.subgradients_at_zero
+    cholesky* lu lu_* triangular_solve svd* pca_lowrank qr geqrf ormqr pinverse logdet matrix_exp norm.nuc
+    F.ctc_loss F.max_unpool* F.embedding_bag F.one_hot F.multilabel_margin_loss F.fractional_max_pool*
+    F.multi_head_attention_forward F.linear_cross_entropy* *_backward*
+    bincount unravel_index histc histogram* searchsorted bucketize repeat_interleave combinations multinomial bernoulli
+    normal* linspace* logspace* istft hash_tensor special.*_polynomial_*
+    """
+)
+# Internal entry points trust their caller to have checked shapes, and write out of bounds. Public ones cover them.
+_TRUSTS_ITS_CALLER = _matching("_[a-z]* native_* grid_sampler_*")
+# Their result depends on how the input lies in memory.
+_READS_STORAGE = _matching("as_strided* resize_ resize_as_")
+# Of two writes to one element, either may win.
+_UNIQUE_INDICES = _matching("scatter index_copy index_put put __getitem__")
+# They only move or order values, or wrap around in a way that PyTorch defines.
+_TAKES_INTEGER_LIMITS = _matching(
+    """
+    sum nansum prod cumsum cumprod amax amin aminmax argmax argmin max.* min.* cummax cummin sort argsort msort topk
+    kthvalue median mode unique* isin equal all any count_nonzero nonzero clamp where masked_fill masked_select gather
+    index_select take __getitem__ scatter scatter_add index_add index_copy index_put cat stack clone flip roll repeat tril
+    triu diff constant_pad_nd mm bmm dot
+    """
+)
+# IEEE 754 or PyTorch's manual says what these make of an infinity, and so of a NaN.
+_TAKES_INFINITIES = _matching(
+    """
+    sum nansum mean nanmean amax amin aminmax argmax argmin max.* min.* cummax cummin cumsum sort argsort msort topk
+    kthvalue median nanmedian all any count_nonzero nonzero clamp where masked_fill masked_select gather index_select take
+    __getitem__ cat stack clone flip roll repeat tril triu constant_pad_nd logsumexp softmax log_softmax
+    F.max_pool?d F.adaptive_max_pool?d F.embedding F.leaky_relu
+    """
+)
+# With an infinity their result depends on the algorithm, but a NaN must come through: loss scaling relies on that.
+_TAKES_NAN = _matching(
+    """
+    prod cumprod var* std* norm linalg.vector_norm mm bmm mv dot matmul F.linear F.gelu F.hardswish F.glu lerp addcmul
+    addcdiv F.layer_norm F.rms_norm F.mse_loss F.l1_loss F.avg_pool?d scatter_add index_add scatter_reduce.a???
+    """
+)
+# IEEE 754 fixes the sign of a zero that these return.
+_SIGNS_ITS_ZEROS = _matching("neg abs positive mul div.no_rounding_mode copysign ceil floor trunc round sqrt square")
+
+
+class Traits:
+    def __init__(self, operator: str) -> None:
+        self.reads_storage = bool(_READS_STORAGE.match(operator))
+        self.free_values = not (
+            self.reads_storage or _FIXED_VALUES.match(operator) or _TRUSTS_ITS_CALLER.match(operator)
+        )
+        self.unique_indices = bool(_UNIQUE_INDICES.match(operator))
+        self.takes_integer_limits = bool(_TAKES_INTEGER_LIMITS.match(operator))
+        self.takes_infinities = bool(_TAKES_INFINITIES.match(operator))
+        self.takes_nan = self.takes_infinities or bool(_TAKES_NAN.match(operator))
+        self.signs_its_zeros = bool(_SIGNS_ITS_ZEROS.match(operator))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import re
 from collections import defaultdict
@@ -20,7 +19,7 @@ from npu_reports.outcomes import Outcome
 from npu_reports.patterns import escape, pieces_of
 from npu_reports.records import Result, Run
 from npu_reports.text import counted, one_line, printable
-from npu_reports.toml_layout import TABLE, Source
+from npu_reports.toml_layout import TABLE, Source, quoted
 from npu_reports.verdict import actual_outcome, completed
 
 _NEW_FILE = f"# Known failures, for `pytest --npu-expect=FILE`. Give each its real reason.\nversion = {VERSION}\n"
@@ -127,18 +126,13 @@ def _new_entries(
         explained[cause.outcome, f"Not yet explained; {cause.summary or cause.outcome}", ""] += cause.results
     for (outcome, why, link), group in explained.items():
         keys = {"outcome": outcome.value, "reason": why, "link": link, **conditions}
-        lines = [f"{key} = {_quoted(printable(value))}\n" for key, value in keys.items() if value]
+        lines = [f"{key} = {quoted(printable(value))}\n" for key, value in keys.items() if value]
         yield f"[[{TABLE}]]\n{_test_line(group)}{''.join(lines)}"
 
 
 def _test_line(results: list[Result]) -> str:
-    ids = [_quoted(escape(test)) for test in sorted(result.id for result in results)]
+    ids = [quoted(escape(test)) for test in sorted(result.id for result in results)]
     return f"test = {ids[0]}\n" if len(ids) == 1 else "test = [\n" + "".join(f"    {test},\n" for test in ids) + "]\n"
-
-
-def _quoted(text: str) -> str:
-    """A JSON string is a TOML string, but for DEL."""
-    return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")
 
 
 def _still_red(run: Run) -> list[str]:

@@ -17,6 +17,7 @@ from npu_reports.diff_formats import FORMATS
 from npu_reports.errors import ReportError
 from npu_reports.files import replacing
 from npu_reports.folder import JUNIT, PAGE, load_run, run_file, write_reports
+from npu_reports.importing import import_skip_lists
 from npu_reports.merge import merge_folders
 from npu_reports.records import Run
 from npu_reports.text import counted, one_line, printable
@@ -43,6 +44,7 @@ def _parser() -> argparse.ArgumentParser:
     _declare_merge(commands.add_parser("merge", help="join the runs of several shards or machines"))
     _declare_diff(commands.add_parser("diff", help="say what changed between two runs or two backends"))
     _declare_baseline(commands.add_parser("baseline", help="write or update a file of known failures"))
+    _declare_import(commands.add_parser("import", help="turn the skip lists of Ascend's CI into known failures"))
     _declare_render(commands.add_parser("render", help=f"rebuild {JUNIT} and {PAGE}, as after kill -9"))
     return parser
 
@@ -128,6 +130,20 @@ def _baseline(options: argparse.Namespace) -> int:
         *(f"cannot be listed, and still fails a run: {text}" for text in update.still_red),
         f"{options.output}: {counted(len(update.added), 'test')} added, {len(update.removed):,} removed",
     )
+    return 0
+
+
+def _declare_import(parser: argparse.ArgumentParser) -> None:
+    parser.description = "A listed test is run, and may fail in any way. One that passes is an unexpected-pass."
+    parser.add_argument("lists", nargs="+", type=Path, metavar="FILE", help="a skip list, in JSON or JSON lines")
+    parser.add_argument("-o", "--output", required=True, type=Path, metavar="FILE", help="the file for --npu-expect")
+    parser.add_argument("--skip", action="store_true", help="go on skipping the listed tests")
+    parser.set_defaults(command=_import)
+
+
+def _import(options: argparse.Namespace) -> int:
+    count = import_skip_lists(options.lists, options.output, keep_skipping=options.skip)
+    _say(f"{options.output}: {counted(count, 'entry')} imported")
     return 0
 
 

@@ -7,6 +7,7 @@ the next entry's comment along.
 from __future__ import annotations
 
 import functools
+import json
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -23,6 +24,11 @@ _LANDMARK = re.compile(
 )
 
 Span = tuple[int, int]
+
+
+def quoted(text: str) -> str:
+    """A JSON string is a TOML string, but for DEL."""
+    return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")
 
 
 @functools.cache

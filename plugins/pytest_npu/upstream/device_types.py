@@ -8,9 +8,11 @@ import unittest
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import torch
+
 from pytest_npu.large_tensors import largeTensorTest
 from pytest_npu.memory_gate import hold_for_call
-from pytest_npu.upstream import nvidia
+from pytest_npu.upstream import lacking
 
 Test = Callable[..., Any]
 
@@ -51,8 +53,6 @@ def stand_in_for_cuda(module: Any, device: str) -> None:
 
 
 def _test_base(module: Any, device: str) -> Any:
-    import torch
-
     def get_dtypes(cls: Any, test: Test) -> Any:
         generic = module.PrivateUse1TestBase._get_dtypes.__func__(cls, test)
         listed = getattr(test, "dtypes", {})
@@ -78,9 +78,13 @@ def _names(devices: str | Iterable[str] | None, device: str) -> set[str]:
     return {device if name == _GENERIC_NAME else name for name in listed}
 
 
-def _filter_bases(device: str, bases: Iterable[Any], except_for: Any = None, only_for: Any = None) -> list[Any]:
-    unwanted, wanted = _names(except_for, device), _names(only_for, device)
-    return [base for base in bases if base.device_type not in unwanted and base.device_type in (wanted or {base.device_type})]
+def _with_target_for_cuda(devices: str | Iterable[str] | None, device: str) -> set[str]:
+    return {device if name == "cuda" else name for name in _names(devices, device)}
+
+
+def _filter_bases(device: str, bases: list[Any], except_for: Any = None, only_for: Any = None) -> list[Any]:
+    wanted = _with_target_for_cuda(only_for, device) or {base.device_type for base in bases}
+    return [base for base in bases if base.device_type in wanted - _names(except_for, device)]
 
 
 def _with_ascends_names(instantiate: Callable[..., None], base: Any) -> Callable[..., None]:
@@ -88,13 +92,20 @@ def _with_ascends_names(instantiate: Callable[..., None], base: Any) -> Callable
 
     @functools.wraps(instantiate)
     def instantiate_for_target(
-        generic_test_class: type, scope: dict[str, Any], except_for: Any = None, only_for: Any = None, *args: Any, **kwargs: Any
+        generic_test_class: type,
+        scope: dict[str, Any],
+        except_for: Any = None,
+        only_for: Any = None,
+        *args: Any,
+        **kwargs: Any,
     ) -> None:
         made: dict[str, Any] = {generic_test_class.__name__: scope.pop(generic_test_class.__name__)}
         instantiate(generic_test_class, made, except_for, only_for, *args, **kwargs)
         for name, test_class in made.items():
             if issubclass(test_class, base):
-                name = test_class.__name__ = test_class.__qualname__ = generic_test_class.__name__ + _GENERIC_NAME.upper()
+                name = test_class.__name__ = test_class.__qualname__ = (
+                    generic_test_class.__name__ + _GENERIC_NAME.upper()
+                )
                 _apply_cuda_skips(test_class, bool(only_for) and "cpu" not in only_for)
             scope[name] = test_class
 
@@ -113,7 +124,7 @@ def _apply_cuda_skips(test_class: type, all_cuda_only: bool) -> None:
 def _admit_to_cuda_only_tests(module: Any, device: str) -> None:
     class onlyOn(module.onlyOn):
         def __init__(self, device_type: str | list[str]) -> None:
-            names = {device if name == "cuda" else name for name in _names(device_type, device)}
+            names = _with_target_for_cuda(device_type, device)
             super().__init__(names.pop() if len(names) == 1 else sorted(names))
 
         def __call__(self, test: Test) -> Test:
@@ -133,6 +144,6 @@ def _note_cuda_skips(module: Any) -> None:
         return lambda *args, **kwargs: lambda test: noted(decorator(*args, **kwargs)(test), True, reason)
 
     module.skipCUDAIf.__call__ = lambda self, test: noted(module.skipIf.__call__(self, test), self.dep, self.reason)
-    module.skipCUDAIfCudnnVersionLessThan = always(module.skipCUDAIfCudnnVersionLessThan, nvidia.reason("cuDNN"))
+    module.skipCUDAIfCudnnVersionLessThan = always(module.skipCUDAIfCudnnVersionLessThan, lacking.needs_nvidia("cuDNN"))
     if hasattr(module, "skipCUDAIfRocmVersionLessThan"):
         module.skipCUDAIfRocmVersionLessThan = always(module.skipCUDAIfRocmVersionLessThan, "needs AMD's ROCm")

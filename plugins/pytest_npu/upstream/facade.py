@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 
 import torch
 
-from pytest_npu.upstream import nvidia
+from pytest_npu.upstream import lacking
 from pytest_npu.upstream.translation import FACADE, INDUCTOR_UTILS
 
 _MISSING = object()
@@ -34,8 +34,9 @@ class _Modules(MetaPathFinder, Loader):
     def __init__(self, device: str) -> None:
         self._device = device
         self._native = getattr(torch, device)
-        self._own = {
-            "": {**_queries(self._native), **_without_nvidia(), "needs": nvidia.needs},
+        triton = lacking.Lacking(lacking.NO_TRITON)
+        self._own: dict[str, dict[str, Any]] = {
+            "": {**_queries(self._native), **_without_nvidia(), "skip": lacking.skip, "triton": triton},
             "_C": {"_cuda_getCompiledVersion": lambda: 0, "_cuda_clearCublasWorkspaces": lambda: None},
             "inductor_utils": _inductor_names(device),
             **dict.fromkeys(("amp", "amp.autocast_mode", "amp.grad_scaler"), _mixed_precision(device)),
@@ -69,8 +70,8 @@ class _Modules(MetaPathFinder, Loader):
         is_submodule = isinstance(original, ModuleType) and original.__name__ == f"torch.cuda.{path}"
         if is_submodule or path in ("_C", "inductor_utils"):
             return importlib.import_module(f"{FACADE}.{path}")
-        if library := nvidia.LIBRARY_OF_NAME.get(path.partition(".")[0]):
-            return _absent(name, functools.partial(nvidia.needs, library)) if callable(original) else original
+        if library := lacking.LIBRARY_OF_NAME.get(path.partition(".")[0]):
+            return lacking.Lacking(lacking.needs_nvidia(library)) if callable(original) else original
         if (counterpart := self._counterpart(part, name)) is not _MISSING:
             return counterpart
         if original is _MISSING and part != "_C":  # a CPU build of torch has no torch._C._cuda_*
@@ -78,7 +79,7 @@ class _Modules(MetaPathFinder, Loader):
         is_error = isinstance(original, type) and issubclass(original, BaseException)
         if original is not _MISSING and (is_error or not callable(original)):
             return original
-        return _absent(name, functools.partial(self._refuse, f"{self._original(part).__name__}.{name}"))
+        return _unimplemented(name, f"{self._original(part).__name__}.{name} is not implemented for {self._device}")
 
     def _counterpart(self, part: str, name: str) -> Any:
         name = name.replace("CUDA", self._device.upper()).replace("cuda", self._device)
@@ -91,17 +92,18 @@ class _Modules(MetaPathFinder, Loader):
             owners = [nested, self._native]
         return next((getattr(owner, name) for owner in owners if hasattr(owner, name)), _MISSING)
 
-    def _refuse(self, what: str) -> NoReturn:
-        raise NotImplementedError(f"{what} is not implemented for {self._device}")
-
 
 def _part_of(module_name: str) -> str:
     return module_name.removeprefix(FACADE).lstrip(".")
 
 
-def _absent(name: str, complain: Callable[[], NoReturn]) -> type:
-    """A file may import it, or derive from it. Only the tests that call it are stopped."""
-    return type(name, (), {"__new__": lambda *args, **kwargs: complain()})
+def _unimplemented(name: str, message: str) -> type:
+    """A file may import it, or derive from it. Only the tests that call it fail."""
+
+    def refuse(*args: Any, **kwargs: Any) -> NoReturn:
+        raise NotImplementedError(message)
+
+    return type(name, (), {"__new__": refuse})
 
 
 def _without_nvidia() -> dict[str, Any]:
@@ -113,7 +115,7 @@ def _without_nvidia() -> dict[str, Any]:
 
 
 def _queries(native: Any) -> dict[str, Any]:
-    """TorchScript calls these back in Python, and Dynamo takes their answers for constants."""
+    """TorchScript compiles the first and calls the rest back in Python. Dynamo takes the answers for constants."""
 
     def is_available() -> bool:
         return True
@@ -138,16 +140,14 @@ def _queries(native: Any) -> dict[str, Any]:
     def get_device_properties(device: Any = None) -> _Properties:
         return _Properties(native.get_device_properties(device), *get_device_capability())
 
-    constants: list[Any] = [is_available, device_count, current_device, get_device_capability, is_bf16_supported]
+    constants: list[Any] = [device_count, current_device, get_device_capability, is_bf16_supported]
     for query in constants:
         query._dynamo_marked_constant = True  # torch.compiler.assume_constant_result, which would load Dynamo
     scriptable = {query.__name__: torch.jit.ignore(query) for query in (*constants, synchronize)}
-    return {**scriptable, "get_device_properties": get_device_properties}
+    return {**scriptable, "is_available": is_available, "get_device_properties": get_device_properties}
 
 
 def _quietly(query: Callable[[], Any]) -> Any:
-
-
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         return query()

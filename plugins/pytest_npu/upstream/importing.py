@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib.util
 import linecache
 import sys
@@ -22,7 +23,9 @@ _DESCRIBE_NVIDIA = (
     "common_optimizers",
     "opinfo",
 )
-_NEVER_TESTS = frozenset({"torch", "torch_npu", "npu_conformance", "npu_reports", "npu_sim", "npu_suites", "pytest_npu"})
+_NEVER_TESTS = frozenset(
+    {"torch", "torch_npu", "npu_conformance", "npu_reports", "npu_sim", "npu_suites", "pytest_npu"}
+)
 
 Adaptation = Callable[[ModuleType], None]
 
@@ -64,6 +67,11 @@ class Importer(MetaPathFinder):
         return False
 
 
+@functools.cache
+def _has_triton() -> bool:
+    return importlib.util.find_spec("triton") is not None
+
+
 class _Loader(SourceFileLoader):
     """Leaves `assert` plain, as PyTorch's pytest.ini does: Dynamo cannot trace what pytest makes of it."""
 
@@ -73,7 +81,7 @@ class _Loader(SourceFileLoader):
 
     def get_code(self, fullname: str) -> CodeType | None:
         original = importlib.util.decode_source(self.get_data(self.path))
-        source = translate(original, self._device, self.path) if self._device else original
+        source = translate(original, self._device, self.path, _has_triton()) if self._device else original
         if source != original:
             # TorchScript compiles the text that `inspect` finds here. An entry with no time never goes stale.
             lines = [f"{line}\n" for line in source.removesuffix("\n").split("\n")]

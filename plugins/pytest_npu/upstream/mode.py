@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from pytest_npu.upstream.default_device import DefaultDevice
 
 _WANTS_TWO_CARDS = re.compile(
-    r"multi(ple)?[- _]?(gpu|npu|device|cuda)|(only|more than) (one|1) (gpu|npu|device|cuda)|\b(two|2)\+? (gpu|npu|device|cuda)",
+    r"(multi(ple)?[- _]?|(only|more than) (one|1) |\b(two|2)\+? )(gpu|npu|device|cuda)",
     re.IGNORECASE,
 )
 
@@ -48,7 +48,9 @@ class UpstreamMode:
         stands_in_for_cuda = device not in ("cpu", "cuda")
         if stands_in_for_cuda:
             facade.install(device)
-        self._importer = Importer(device if stands_in_for_cuda else None, helpers.adaptations(device, stands_in_for_cuda))
+        self._importer = Importer(
+            device if stands_in_for_cuda else None, helpers.adaptations(device, stands_in_for_cuda)
+        )
         sys.meta_path.insert(0, self._importer)  # ahead of pytest's own, which rewrites assertions
         if npu_settings(session.config).default_device:
             from pytest_npu.upstream.default_device import DefaultDevice
@@ -63,10 +65,16 @@ class UpstreamMode:
     def pytest_itemcollected(self, item: pytest.Item) -> None:
         """A worker has one card, so a test that would skip for want of a second asks for a worker that has more."""
         test = getattr(item, "function", None)
-        skipped_because = str(getattr(test, "__unittest_skip_why__", ""))
+        owners = (test, getattr(item, "cls", None))
+        skipped_because = " ".join(str(getattr(owner, "__unittest_skip_why__", "")) for owner in owners)
         cards = getattr(test, "num_required_devices", 2 if _WANTS_TWO_CARDS.search(skipped_because) else 1)
         if cards > 1:
             item.add_marker(pytest.mark.npu_cards(cards))
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None]:
+        with self._default_device_for(item):  # setUpClass makes tensors for the tests
+            return (yield)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None]:
@@ -85,7 +93,7 @@ class UpstreamMode:
         return self._default_device.during_test(not hasattr(getattr(item, "cls", None), "get_primary_device"))
 
     def _allocations(self) -> int | None:
-        """How many the cards have ever served. Unlike a dispatch mode, counting them changes nothing that a test sees."""
+        """How many the cards have ever served. Unlike a dispatch mode, counting changes nothing for the test."""
         if self._runtime is None or self._runtime.target.device_type == "cpu":
             return None
         statistics = map(self._runtime.target.module.memory_stats, self._runtime.devices)

@@ -21,6 +21,8 @@ def set_aside(config: pytest.Config) -> None:
 
 
 def _test_trees(config: pytest.Config, arguments: list[str]) -> set[Path]:
-    named = [Path(os.path.abspath(config.invocation_params.dir / each.partition("::")[0])) for each in arguments or [""]]
+    named = [
+        Path(os.path.abspath(config.invocation_params.dir / each.partition("::")[0])) for each in arguments or [""]
+    ]
     folders = {folder for path in named for folder in (path / "test", path, *path.parents)}
     return {each for each in folders if all(os.path.isfile(each / name) for name in _BESIDE_THE_RUNNERS_CONFTEST)}

@@ -12,14 +12,16 @@ import itertools
 import re
 from collections.abc import Iterator
 
-from pytest_npu.upstream import nvidia
+from pytest_npu.upstream import lacking
 
 FACADE = "torch.npu_as_cuda"
 INDUCTOR_UTILS = "torch._inductor.utils"
 INDUCTOR_NAMES = ("GPU_TYPES", "get_gpu_type", "is_gpu", "is_big_gpu", "get_gpu_shared_memory")
 
 _ANY_FACADE = f'__import__("torch").{FACADE.partition(".")[2]}'  # for a place where `torch` may not be a name
-_WORTH_A_LOOK = re.compile("|".join(("cuda", "CUDA", "cudnn", "cslt", "nccl", *INDUCTOR_NAMES)).encode())
+_WORTH_A_LOOK = re.compile(
+    "|".join(("cuda", "CUDA", "cudnn", "cslt", "nccl", "triton", "_inductor", *INDUCTOR_NAMES)).encode()
+)
 # The device, or a type such as torch.cuda.FloatTensor. Not a part of a path, of a dotted name or of a longer word.
 _DEVICE_IN_TEXT = re.compile(rb"(?<![\w./-])cuda(?![\w/-]|\\?\.\w)|(?<=\.)cuda(?=\\?\.\w+Tensor\b)")
 _MODULE = re.compile(rb"\btorch\.cuda\b")
@@ -29,12 +31,12 @@ _TAKES_DISPATCH_KEYS = ("impl", "py_impl", "Library", "_scoped_library")
 _NAMES_A_DEFECT = re.compile("skip|xfail|expectedFailure|DecorateInfo|decorate", re.IGNORECASE)
 
 
-def translate(source: str, device: str, filename: str = "<unknown>") -> str:
+def translate(source: str, device: str, filename: str = "<unknown>", has_triton: bool = True) -> str:
     data = source.encode()
     if not _WORTH_A_LOOK.search(data):
         return source
     tree = ast.parse(source, filename)
-    translator = _Translator(data, device, _templates(tree))
+    translator = _Translator(data, device, _templates(tree), has_triton)
     translator.visit(tree)
     return translator.result().decode()
 
@@ -77,6 +79,12 @@ def _only_leaves(body: list[ast.stmt]) -> bool:
     return action is not None and "skip" in _last_name(action).lower()
 
 
+def _imports_triton(node: ast.stmt) -> bool:
+    if isinstance(node, ast.ImportFrom):
+        return (node.module or "").partition(".")[0] == "triton" and not node.level and node.names[0].name != "*"
+    return isinstance(node, ast.Import) and all(alias.name.partition(".")[0] == "triton" for alias in node.names)
+
+
 def _is_negative(condition: ast.expr) -> bool:
     if isinstance(condition, ast.Compare):
         return isinstance(condition.ops[0], (ast.NotEq, ast.NotIn))
@@ -86,7 +94,7 @@ def _is_negative(condition: ast.expr) -> bool:
 class _Translator(ast.NodeVisitor):
     """A test for every device that asks "is this CUDA?" asks for NVIDIA's peculiarities, so the answer stays no."""
 
-    def __init__(self, data: bytes, device: str, templates: set[str]) -> None:
+    def __init__(self, data: bytes, device: str, templates: set[str], has_triton: bool) -> None:
         self._data, self._device, self._templates = data, device, templates
         lines = data.split(b"\n")
         self._line_starts = [0, *itertools.accumulate(len(line) + 1 for line in lines)]
@@ -95,6 +103,8 @@ class _Translator(ast.NodeVisitor):
         self._generic = False  # inside a test for every device
         self._keeps_names = False  # inside an expression in which "cuda" goes on meaning NVIDIA
         self._whole_body: ast.stmt | None = None
+        self._replaces_triton = not has_triton
+        self._inductor_utils = {INDUCTOR_UTILS}  # and the names under which the file imports it
 
     def result(self) -> bytes:
         parts, position = [], 0
@@ -124,7 +134,17 @@ class _Translator(ast.NodeVisitor):
         with self._state(generic=self._generic and not cuda_only):
             self.generic_visit(node)
 
+    def visit_Try(self, node: ast.Try) -> None:
+        before = self._replaces_triton
+        if any(map(_imports_triton, node.body)):  # the file copes by itself
+            self._replaces_triton = False
+        self.generic_visit(node)
+        self._replaces_triton = before
+
     def visit_If(self, node: ast.If) -> None:
+        defines_kernels = _last_name(node.test) == "has_triton" and _imports_triton(node.body[0]) and not node.orelse
+        if self._replaces_triton and defines_kernels:  # tests import them wherever there is a GPU
+            self._replace(node.test, "True")
         shuts_others_out = _is_negative(node.test) and _only_leaves(node.body)
         is_the_test = node is self._whole_body and not node.orelse and not _is_negative(node.test)
         with self._state(generic=False) if shuts_others_out or is_the_test else self._state(keep=self._generic):
@@ -161,7 +181,7 @@ class _Translator(ast.NodeVisitor):
             self._rename(node, FACADE.partition(".")[2])
         elif owner == "torch._C" and node.attr.startswith("_cuda_"):
             self._replace(node.value, f"{FACADE}._C")
-        elif node.attr in INDUCTOR_NAMES and owner.endswith("utils") and isinstance(node.ctx, ast.Load):
+        elif node.attr in INDUCTOR_NAMES and owner in self._inductor_utils and isinstance(node.ctx, ast.Load):
             self._replace(node.value, f"{_ANY_FACADE}.inductor_utils")
         else:
             if node.attr == "is_cuda" and isinstance(node.ctx, ast.Load) and owner != "self" and not self._keeps_names:
@@ -172,7 +192,7 @@ class _Translator(ast.NodeVisitor):
 
     def visit_Call(self, node: ast.Call) -> None:
         name, callee = _last_name(node), _dotted(node.func)
-        library = nvidia.library_of_operator(callee.removesuffix(".default").rpartition(".")[2])
+        library = lacking.library_of_operator(callee.removesuffix(".default").rpartition(".")[2])
         if library and callee.startswith(("torch.", "aten.")):
             self._replace(node.func, self._needs(library))
         elif name == "cuda" and isinstance(node.func, ast.Attribute):
@@ -195,13 +215,22 @@ class _Translator(ast.NodeVisitor):
                     self.visit(value)
 
     def visit_Import(self, node: ast.Import) -> None:
+        if self._replaces_triton and _imports_triton(node):
+            self._do_without_triton(node)
         for alias in node.names:
-            if alias.asname:
+            if alias.name == INDUCTOR_UTILS:
+                self._inductor_utils.add(alias.asname or alias.name)
+            elif alias.asname and _MODULE.match(alias.name.encode()):
                 self._replace(alias, _MODULE.sub(FACADE.encode(), self._text(alias)))
 
     def visit_ImportFrom(self, node: ast.ImportFrom) -> None:
         text, names = self._text(node), {alias.name for alias in node.names}
-        if node.module == INDUCTOR_UTILS and names.intersection(INDUCTOR_NAMES):
+        self._inductor_utils |= {
+            alias.asname or alias.name for alias in node.names if f"{node.module}.{alias.name}" == INDUCTOR_UTILS
+        }
+        if self._replaces_triton and _imports_triton(node):
+            self._do_without_triton(node)
+        elif node.module == INDUCTOR_UTILS and names.intersection(INDUCTOR_NAMES):
             self._replace(node, text.replace(INDUCTOR_UTILS.encode(), f"{FACADE}.inductor_utils".encode(), 1))
         elif node.module == "torch":
             for alias in node.names:
@@ -209,6 +238,11 @@ class _Translator(ast.NodeVisitor):
                     self._replace(alias, f"{FACADE.partition('.')[2]} as {alias.asname or alias.name}")
         elif _MODULE.match((node.module or "").encode()):
             self._replace(node, _MODULE.sub(FACADE.encode(), text, 1))
+
+    def _do_without_triton(self, node: ast.Import | ast.ImportFrom) -> None:
+        targets = "".join(f"{alias.asname or alias.name.partition('.')[0]} = " for alias in node.names)
+        line_ends = "\n" * self._text(node).count(b"\n")
+        self._replace(node, f"{targets}({_ANY_FACADE}.triton{line_ends})")
 
     def _move_to_device(self, call: ast.Call, method: ast.Attribute) -> None:
         if call.args or any(keyword.arg in ("device", None) for keyword in call.keywords):
@@ -221,7 +255,7 @@ class _Translator(ast.NodeVisitor):
 
     @staticmethod
     def _needs(library: str) -> str:
-        return f"{_ANY_FACADE}.needs({library!r})"
+        return f"{_ANY_FACADE}.skip({lacking.needs_nvidia(library)!r})"
 
     @contextlib.contextmanager
     def _state(self, generic: bool | None = None, keep: bool = False) -> Iterator[None]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any
 
-from npu_sim.faults import effects
+from npu_sim.faults import effects, runtime
 from npu_sim.faults.effects import in_place, replacing
 
 
@@ -19,6 +19,7 @@ class Site(enum.Enum):
     KERNEL = enum.auto()  # around the generated kernels that fuse an operator; the same
     COMPILER = enum.auto()  # in every compile, with no argument; the effect gets the graph and a `fire` function
     CARD = enum.auto()  # on a physical card; the effect gets its index in this process and a `fire` function
+    RUNTIME = enum.auto()  # in copies, checkpoints or state, with no argument; the effect gets `fire`, and is a context
 
 
 @dataclass(frozen=True)
@@ -31,10 +32,10 @@ class Fault:
 
     @property
     def usage(self) -> str:
-        return self.name + {Site.COMPILER: "", Site.CARD: ":N"}.get(self.site, "[:op]")
+        return self.name + {Site.COMPILER: "", Site.RUNTIME: "", Site.CARD: ":N"}.get(self.site, "[:op]")
 
 
-_OPERATOR, _KERNEL, _COMPILER, _CARD = Site
+_OPERATOR, _KERNEL, _COMPILER, _CARD, _RUNTIME = Site
 _WRONG = in_place(effects.make_wrong)
 
 _FAULTS = (
@@ -60,6 +61,7 @@ _FAULTS = (
     Fault("compile-error", "every Inductor compile for the npu raises", _COMPILER, effects.fail_to_compile),
     Fault("no-kernels", "right values, but compiled code only calls eager kernels", _COMPILER, effects.fall_back),
     Fault("dead-card", "physical card N is poisoned from the start, in every process", _CARD, effects.kill_card),
+    *(Fault(name, description, _RUNTIME, plant) for name, description, plant in runtime.FAULTS),
 )
 
 CATALOGUE: Mapping[str, Fault] = MappingProxyType({fault.name: fault for fault in _FAULTS})
@@ -79,7 +81,7 @@ def split(text: str) -> tuple[Fault, str]:
         hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
         valid = ", ".join(known.usage for known in CATALOGUE.values())
         raise ValueError(f"unknown fault {text!r}.{hint} The faults are: {valid}")
-    if fault.site is Site.COMPILER:
+    if fault.site in (Site.COMPILER, Site.RUNTIME):
         if colon:
             raise ValueError(f"the fault {fault.name} takes no argument, but got {text!r}")
         return fault, ""

@@ -16,6 +16,8 @@ from npu_sim.faults.firing import Planted
 if TYPE_CHECKING:
     from npu_sim.machine import Machine
 
+_for_good: list[contextlib.ExitStack] = []  # a context that is collected takes its fault out
+
 
 def check(text: str) -> None:
     """Raise SimulatorError if the fault names an operator that it could never meet. This imports torch."""
@@ -29,7 +31,7 @@ def check(text: str) -> None:
 
 
 def plant_for_good(text: str, machine: Machine) -> None:
-    _plant(Planted(text, machine))
+    _for_good.append(_plant(Planted(text, machine)))
 
 
 @contextlib.contextmanager
@@ -53,6 +55,8 @@ def _plant(fault: Planted) -> contextlib.ExitStack:
     if site is Site.OPERATOR:
         eager.add(fault)
         undo.callback(eager.remove, fault)
+    elif site is Site.RUNTIME:
+        undo.enter_context(fault.fault.effect(fault.fire))
     elif site is Site.CARD:
         if int(fault.argument) in extension.physical_cards:
             index = extension.physical_cards.index(int(fault.argument))

@@ -34,6 +34,10 @@ lint: $(READY)
 contract: $(READY)
 	$(BIN)/python -m pytest tests/contract -n 2 --dist=loadfile $(ARGS)
 
+# Two released wheels, one with the defect in legacy loads and one without. Needs micromamba, for their torch.
+released-wheels: $(READY)
+	$(BIN)/python tests/contract/released_wheels.py
+
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt torch -e ".[dev]"

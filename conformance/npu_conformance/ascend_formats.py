@@ -1,4 +1,4 @@
-"""Ascend's private storage formats, and its old checkpoint format. Only this module knows torch_npu's names for them."""
+"""Ascend's private storage formats and its old checkpoint format. This module owns torch_npu's names for them."""
 
 from __future__ import annotations
 

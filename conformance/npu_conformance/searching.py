@@ -56,7 +56,10 @@ class Search:
         error, ours = worst.error, isinstance(worst.error, CheckFailed)
         summary = error.summary if isinstance(error, CheckFailed) else first_line(error)
         details = [line.strip() for line in str(error).splitlines()[1:]] if ours else []
-        details += [f"example: {worst.example!r}", f"{len(failures)} examples failed. The same --npu-seed replays them."]
+        details += [
+            f"example: {worst.example!r}",
+            f"{len(failures)} examples failed. The same --npu-seed replays them.",
+        ]
         raise CheckFailed(worst.outcome, summary, details) from (error.__cause__ if ours else error)
 
     def draw(self, strategy: SearchStrategy[T]) -> list[T]:
@@ -119,7 +122,7 @@ class _FailsAlike(Exception):
 
 
 def _without_harvested_constants() -> contextlib.AbstractContextManager[Any]:
-    """Hypothesis mixes in the literals of whatever modules are imported, so that examples would depend on test order."""
+    """Hypothesis mixes in the literals of whatever modules are imported, which would tie examples to test order."""
     provider = getattr(sys.modules.get("hypothesis.internal.conjecture.providers"), "HypothesisProvider", None)
     if not hasattr(provider, "_maybe_draw_constant"):  # older releases do not
         return contextlib.nullcontext()

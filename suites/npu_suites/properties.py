@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
 
 import pytest
 import torch
 from hypothesis.strategies import SearchStrategy
 
-from npu_conformance import strategies
+from npu_conformance import ascend_formats, strategies
 from npu_conformance.dtypes import dtype_name
 from npu_conformance.searching import Search
 from npu_conformance.strategies.drawing import KINDS
@@ -16,11 +17,16 @@ from npu_conformance.targets import Target
 from pytest_npu.settings import npu_settings
 
 EXAMPLES = {"smoke": 10, "standard": 25, "full": 200}
-STANDARD, FULL = pytest.mark.npu_level("standard"), pytest.mark.npu_level("full")
 
 
 def search_for(request: pytest.FixtureRequest, target: Target, seed: int, listed: bool) -> Search:
     return Search(target, seed, EXAMPLES[npu_settings(request.config).level], shrinks=not listed)
+
+
+def private_formats_allowed() -> contextlib.AbstractContextManager[None]:
+    if limit := ascend_formats.limit():
+        pytest.skip(limit)
+    return ascend_formats.allowed()
 
 
 class Palette:

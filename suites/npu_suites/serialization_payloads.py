@@ -30,7 +30,9 @@ def _matrix(values: Values) -> Dense:
 
 
 def _remade(how: str) -> Payload:
-    return Payload(lambda values, _: draw.remade_tensors(values, [how]), lambda values: draw.Remade(how, (2, 3), values))
+    return Payload(
+        lambda values, _: draw.remade_tensors(values, [how]), lambda values: draw.Remade(how, (2, 3), values)
+    )
 
 
 _COLUMN, _ROW = Layout((2,), (3,), 1), Layout((3,), (1,), 3)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -12,7 +13,7 @@ import torch
 from hypothesis import strategies as st
 from hypothesis.strategies import SearchStrategy
 
-from npu_conformance import dtypes, lazy_tensors, strategies
+from npu_conformance import ascend_formats, dtypes, lazy_tensors, strategies
 from npu_conformance.cases import Case
 from npu_conformance.checking import Checker
 from npu_conformance.placement import CPU, storage_identity, whole_storage
@@ -20,7 +21,8 @@ from npu_conformance.searching import Search
 from npu_conformance.snapshots import read, require_same, require_same_values, significant_strides, snapshot
 from npu_conformance.strategies import Dense, Layout, Values, View
 from npu_conformance.targets import Target
-from npu_suites.properties import STANDARD, Palette, search_for
+from npu_suites.levels import standard
+from npu_suites.properties import Palette, private_formats_allowed, search_for
 
 pytestmark = [pytest.mark.device, pytest.mark.filterwarnings("ignore:Casting complex values to real")]
 
@@ -28,6 +30,7 @@ DIRECTIONS = ("to_card", "to_host", "on_card")
 ORDINARY = ("ordinary",)
 CONTIGUOUS, TRANSPOSED, SLICED = Layout((2, 3), (3, 1)), Layout((2, 3), (1, 2)), Layout((2, 3), (8, 2), 1)
 LAYOUTS = {"contiguous": CONTIGUOUS, "transposed": TRANSPOSED, "sliced": SLICED}
+MODES = [pytest.param(False, id="blocking"), pytest.param(True, id="non_blocking", marks=standard)]
 Ends = tuple[torch.device, torch.device]  # from, to
 
 
@@ -82,20 +85,23 @@ def copies(
     return Copy(source, View(draw(strategies.layouts(shape, overlapping=False)), old_values, slack=1), non_blocking)
 
 
-@pytest.mark.parametrize("non_blocking", [False, pytest.param(True, marks=STANDARD)], ids=["blocking", "non_blocking"])
+@pytest.mark.parametrize("non_blocking", MODES)
 def test_copy(search: Search, palette: Palette, npu_target: Target, ends: Ends, non_blocking: bool) -> None:
     """`copy_` keeps every bit, and leaves the source and the gaps in the destination alone."""
-    search.for_all(copies(palette.values(), non_blocking=non_blocking), partial(check_copy, npu_target, ends))
+    dtype = palette.dtypes()[0]
+    telling = Copy(View(SLICED, Values(dtype)), View(TRANSPOSED, Values(dtype, seed=1)), non_blocking)
+    strategy = copies(palette.values(), non_blocking=non_blocking)
+    search.for_all(strategy, partial(check_copy, npu_target, ends), always=[telling])
 
 
-@pytest.mark.parametrize("non_blocking", [False, pytest.param(True, marks=STANDARD)], ids=["blocking", "non_blocking"])
+@pytest.mark.parametrize("non_blocking", MODES)
 def test_casting_copy(search: Search, palette: Palette, npu_target: Target, ends: Ends, non_blocking: bool) -> None:
     """A copy between dtypes and layouts rounds as the CPU does."""
     strategy = copies(palette.values(kinds=ORDINARY), palette.dtypes(), non_blocking)
     search.for_all(strategy, partial(check_copy, npu_target, ends))
 
 
-@STANDARD
+@standard
 @pytest.mark.npu_dtypes(*dtypes.ALL)
 @pytest.mark.parametrize("to", dtypes.ALL, ids="to_{}".format)
 def test_cast(npu_target: Target, npu_device: torch.device, npu_dtype: torch.dtype, to: str) -> None:
@@ -113,7 +119,7 @@ def test_cast(npu_target: Target, npu_device: torch.device, npu_dtype: torch.dty
         require_same_values(cast, layout.over(values).to(to_dtype), f"the cast of {layout}")
 
 
-@STANDARD
+@standard
 @pytest.mark.npu_cards(2)
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("direction", ["from_current", "to_current"])
@@ -123,17 +129,17 @@ def test_copy_between_cards(npu_target: Target, npu_devices: list[torch.device],
     assert npu_target.module.current_device() == npu_devices[0].index
 
 
-@pytest.mark.parametrize(
-    "lazy",
-    [
-        pytest.param((source, to), id=f"{source}_into_{to}", marks=() if "conj" not in (source, to) else STANDARD)
-        for view in ("neg", "conj")
-        for source, to in ((view, "plain"), ("plain", view), (view, view))
-    ],
-)
-@pytest.mark.parametrize("layouts", ["contiguous", pytest.param("strided", marks=STANDARD)])
+def lazy_copies() -> Iterator[Any]:
+    for direction, layouts, view in itertools.product(DIRECTIONS, ("contiguous", "strided"), ("neg", "conj")):
+        is_smoke = (direction, layouts, view) == ("on_card", "strided", "neg")
+        for lazy in ((view, "plain"), ("plain", view), (view, view)):
+            name = f"{direction}-{layouts}-{'_into_'.join(lazy)}"
+            yield pytest.param(direction, layouts, lazy, id=name, marks=() if is_smoke else standard)
+
+
+@pytest.mark.parametrize(("ends", "layouts", "lazy"), list(lazy_copies()), indirect=["ends"])
 def test_copy_of_lazy_views(
-    palette: Palette, npu_target: Target, ends: Ends, lazy: tuple[str, str], layouts: str
+    palette: Palette, npu_target: Target, ends: Ends, layouts: str, lazy: tuple[str, str]
 ) -> None:
     """A lazily negated or conjugated view is read and written with its sign, on either side of `copy_`."""
     source, destination = (CONTIGUOUS, CONTIGUOUS) if layouts == "contiguous" else (TRANSPOSED, SLICED)
@@ -154,7 +160,7 @@ READERS: dict[str, Callable[[torch.Tensor], Any]] = {
 }
 
 
-@STANDARD
+@standard
 @pytest.mark.parametrize("reader", READERS)
 @pytest.mark.parametrize("view", ["neg", "conj"])
 def test_use_of_lazy_views(npu_checker: Checker, view: str, reader: str) -> None:
@@ -190,7 +196,7 @@ KEEP_STRIDES: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
 }
 
 
-@STANDARD
+@standard
 @pytest.mark.parametrize("operation", KEEP_STRIDES)
 def test_permuted_tensor_keeps_its_strides(npu_device: torch.device, operation: str) -> None:
     """The default memory format is `preserve_format`."""
@@ -225,10 +231,30 @@ INDEXING: dict[str, Callable[[torch.Tensor, torch.Tensor], torch.Tensor]] = {
 }
 
 
-@STANDARD
+@standard
 @pytest.mark.npu_dtypes(*dtypes.ALL)
 @pytest.mark.parametrize("indexing", INDEXING)
 def test_indexing(npu_checker: Checker, npu_dtype: torch.dtype, indexing: str) -> None:
     """Indexing only moves elements, so it works for every dtype that the card can hold, complex ones too."""
     arguments = Dense((3, 4), Values(npu_dtype)).build(CPU), torch.tensor([2, 0, 1])
     npu_checker.check([Case(indexing, INDEXING[indexing], arguments, outputs_on_device=True)])
+
+
+OF_A_MATRIX: dict[str, tuple[tuple[int, int], Callable[[torch.Tensor], torch.Tensor]]] = {
+    "whole": ((17, 3), lambda matrix: matrix),
+    "transposed": ((17, 3), torch.t),
+    "row_as_column": ((1, 17), torch.t),  # a view that is still contiguous
+    "later_rows": ((19, 3), lambda matrix: matrix[2:]),
+}
+
+
+@standard
+@pytest.mark.parametrize("source", OF_A_MATRIX)
+def test_cast_to_a_private_format(npu_device: torch.device, source: str) -> None:
+    """The tiles of FRACTAL_NZ are made from a tensor's own elements, not from those of its storage."""
+    shape, view = OF_A_MATRIX[source]
+    matrix = Dense(shape, Values(torch.float16))
+    with private_formats_allowed():
+        cast = ascend_formats.cast(view(matrix.build(npu_device)), "FRACTAL_NZ")
+        assert ascend_formats.format_of(cast) == "FRACTAL_NZ"
+        require_same_values(cast, view(matrix.build(CPU)), "the cast")

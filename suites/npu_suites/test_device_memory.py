@@ -15,7 +15,7 @@ import torch
 from npu_conformance.fresh_process import run_fresh
 from npu_conformance.targets import Target
 from npu_suites.cards import SPELLINGS, accelerator_module
-from npu_suites.properties import STANDARD
+from npu_suites.levels import standard
 
 pytestmark = pytest.mark.device
 
@@ -143,7 +143,7 @@ USE_WORKSPACES = """
 """
 
 
-@STANDARD
+@standard
 def test_workspaces_are_released_once(npu: Any, npu_target: Target, npu_device: torch.device) -> None:
     """Emptying the cache again and again, and then exiting, frees no operator's scratch memory twice."""
     expected, answers = run_fresh(npu_target, USE_WORKSPACES, str(npu_device))
@@ -162,7 +162,7 @@ def test_backward_frees_what_forward_saved(npu: Any, npu_device: torch.device) -
     assert npu.memory_allocated() <= counts[2] - weight.nbytes
 
 
-@STANDARD
+@standard
 @pytest.mark.npu_cards(2)
 def test_each_card_has_its_own_account(npu: Any, npu_devices: list[torch.device]) -> None:
     current, other = npu_devices

@@ -14,12 +14,13 @@ from npu_conformance.cases import Case
 from npu_conformance.checking import Checker
 from npu_conformance.targets import Target
 from npu_suites.cards import accelerator_module
-from npu_suites.properties import STANDARD
+from npu_suites.levels import names, standard
 
 pytestmark = pytest.mark.device
 
 TWO_CARDS = pytest.mark.npu_cards(2)
-DRAWS: dict[str, Callable[[torch.device], torch.Tensor]] = {
+Draw = Callable[[torch.device], torch.Tensor]
+DRAWS: dict[str, Draw] = {
     "rand": lambda device: torch.rand(256, device=device),
     "randn": lambda device: torch.randn(256, device=device),
     "randint": lambda device: torch.randint(1000, (256,), device=device),
@@ -27,9 +28,8 @@ DRAWS: dict[str, Callable[[torch.device], torch.Tensor]] = {
     "dropout": lambda device: nn.functional.dropout(torch.ones(256, device=device)),
 }
 each_draw = pytest.mark.parametrize(
-    "draw", [pytest.param(draw, id=name, marks=() if name == "randn" else STANDARD) for name, draw in DRAWS.items()]
+    "draw", [pytest.param(draw, id=name, marks=() if name == "randn" else standard) for name, draw in DRAWS.items()]
 )
-Draw = Callable[[torch.device], torch.Tensor]
 rand = DRAWS["rand"]
 
 
@@ -73,7 +73,7 @@ def test_generators_do_not_disturb_each_other(npu: Any, npu_device: torch.device
     assert torch.equal(npu.get_rng_state(npu_device), default)
 
 
-@STANDARD
+@standard
 def test_recomputation_draws_the_same_dropout_mask(npu_device: torch.device) -> None:
     """Activation checkpointing relies on `fork_rng` and on the device's saved state."""
     x = torch.ones(256, device=npu_device, requires_grad=True)
@@ -83,7 +83,7 @@ def test_recomputation_draws_the_same_dropout_mask(npu_device: torch.device) -> 
     assert x.grad.tolist() == y.tolist()
 
 
-@STANDARD
+@standard
 @TWO_CARDS
 def test_each_card_has_its_own_generator(npu: Any, npu_devices: list[torch.device]) -> None:
     current, other = npu_devices
@@ -124,7 +124,7 @@ WAITS: dict[str, Callable[[Any, Any], object]] = {
 }
 
 
-@pytest.mark.parametrize("wait", ["wait_stream", *(pytest.param(wait, marks=STANDARD) for wait in list(WAITS)[1:])])
+@pytest.mark.parametrize("wait", names(WAITS, smoke=["wait_stream"]))
 def test_waiting_shows_the_work_of_a_side_stream(npu: Any, npu_device: torch.device, wait: str) -> None:
     side = npu.Stream()
     with npu.stream(side):
@@ -146,7 +146,7 @@ def test_events_time_the_work_between_them(npu: Any, npu_device: torch.device) -
     assert 0 < start.elapsed_time(middle) < start.elapsed_time(end)
 
 
-@STANDARD
+@standard
 def test_pinned_memory_carries_copies_that_do_not_block(npu: Any, npu_device: torch.device) -> None:
     source = torch.arange(1 << 16).pin_memory()
     assert source.is_pinned()
@@ -170,7 +170,7 @@ def test_work_stays_on_a_card_that_is_not_current(npu: Any, npu_devices: list[to
     assert npu.current_device() == current.index
 
 
-@STANDARD
+@standard
 @TWO_CARDS
 def test_a_device_without_an_index_is_the_current_card(npu: Any, npu_devices: list[torch.device]) -> None:
     current, other = npu_devices
@@ -189,7 +189,7 @@ def lend_then_use_own(module: nn.Module, x: torch.Tensor) -> list[Any]:
     return [module(x), torch.func.functional_call(module, lent, (x,)), module(x)]
 
 
-@pytest.mark.parametrize("layer", ["RNN", *(pytest.param(name, marks=STANDARD) for name in ("GRU", "LSTM"))])
+@pytest.mark.parametrize("layer", names(("RNN", "GRU", "LSTM"), smoke=["RNN"]))
 @pytest.mark.npu_dtypes("float16")  # the fused layers of some chips compute in it, whatever they are given
 def test_lent_weights_are_given_back(npu_checker: Checker, npu_dtype: torch.dtype, layer: str) -> None:
     """A recurrent layer uses the weights of `functional_call` in that call, and its own before and after."""

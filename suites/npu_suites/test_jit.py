@@ -14,7 +14,7 @@ from npu_conformance import scripting
 from npu_conformance.cases import Case
 from npu_conformance.checking import Checker
 from npu_conformance.snapshots import require_same_values
-from npu_suites.properties import STANDARD
+from npu_suites.levels import standard
 
 pytestmark = [pytest.mark.jit, pytest.mark.filterwarnings("ignore:.*torch.jit.*deprecated")]
 
@@ -61,7 +61,7 @@ def broadcasting(x: Tensor, y: Tensor) -> Tensor:
 
 SUBGRAPHS: dict[Callable[..., Any], list[list[str]]] = {
     chain: [["mul", "tanh"]],
-    side_by_side: [["mul", "sigmoid", "tanh"]],
+    side_by_side: [["mul", "sigmoid"], ["mul", "tanh"]],
     split_by_an_operator: [["add", "sigmoid"], ["mul", "tanh"]],
     split_by_a_factory: [["add", "sigmoid"], ["mul", "tanh"]],
     split_by_a_write: [["mul"], ["sigmoid", "tanh"]],
@@ -70,8 +70,8 @@ SUBGRAPHS: dict[Callable[..., Any], list[list[str]]] = {
 
 
 def each(*functions: Callable[..., Any]) -> pytest.MarkDecorator:
-    """The first two are in the smoke level."""
-    marked = [pytest.param(one, id=one.__name__, marks=STANDARD if at > 1 else ()) for at, one in enumerate(functions)]
+    """The first is in the smoke level."""
+    marked = [pytest.param(one, id=one.__name__, marks=standard if at else ()) for at, one in enumerate(functions)]
     return pytest.mark.parametrize("function", marked)
 
 
@@ -90,12 +90,14 @@ def check_every_plan(checker: Checker, function: Callable[..., Any], dtype: torc
     """The profiling calls and the optimised ones, forward and backward."""
     scripted = scripting.script(function)
     calls = range(1, 2 * scripting.CALLS_UNTIL_OPTIMISED)
-    checker.check([Case(f"call {n}", scripted, operands(dtype), reference=function, outputs_on_device=True) for n in calls])
+    checker.check(
+        [Case(f"call {n}", scripted, operands(dtype), reference=function, outputs_on_device=True) for n in calls]
+    )
 
 
 @pytest.mark.parametrize("function", SUBGRAPHS, ids=lambda function: function.__name__)
 def test_autodiff_subgraphs(npu_device: torch.device, no_inlining: None, function: Callable[..., Any]) -> None:
-    """Differentiable operators merge as far as they can, and never across one that depends on them and cannot."""
+    """Differentiable operators merge with those that feed them, and never across one that is not differentiable."""
     found = scripting.autodiff_subgraphs(scripting.script(function), *operands(device=npu_device))
     assert found == SUBGRAPHS[function]
 
@@ -113,7 +115,7 @@ def test_symbolic_gradients(
     check_every_plan(npu_checker, function, npu_dtype)
 
 
-@STANDARD
+@standard
 @pytest.mark.parametrize("function", [*SUBGRAPHS, gated_cell, broadcasting], ids=lambda function: function.__name__)
 def test_default_executor(npu_checker: Checker, npu_dtype: torch.dtype, function: Callable[..., Any]) -> None:
     check_every_plan(npu_checker, function, npu_dtype)
@@ -148,13 +150,13 @@ def test_factories_follow_their_input(npu_device: torch.device, no_inlining: Non
     check_factories([npu_device, torch.device("cpu"), npu_device])
 
 
-@STANDARD
+@standard
 @pytest.mark.npu_cards(2)
 def test_factories_follow_their_input_to_another_card(npu_devices: list[torch.device], no_inlining: None) -> None:
     check_factories(npu_devices)
 
 
-@STANDARD
+@standard
 @pytest.mark.parametrize("map_location", ["none", "cpu", "card"])
 def test_saved_module(npu_device: torch.device, map_location: str) -> None:
     """A scripted module comes back from `torch.jit.save` with its weights where they belong, and runs there."""

@@ -18,7 +18,7 @@ from torch.nn import functional
 
 from npu_conformance.errors import CheckFailed
 from npu_reports.outcomes import Outcome
-from npu_suites.properties import FULL, STANDARD
+from npu_suites.levels import full, names
 
 pytestmark = pytest.mark.large
 
@@ -72,9 +72,9 @@ def require_close(what: str, found: torch.Tensor, expected: torch.Tensor) -> Non
 
 
 @pytest.mark.parametrize("direction", ["forward", "backward"])
-@pytest.mark.parametrize("strides", [pytest.param("contiguous", marks=STANDARD), "nhwc"])
-@pytest.mark.parametrize("pooling", [*poolings(2, 2, "narrow"), *poolings(32, 32, "wide", FULL)])
-@pytest.mark.parametrize("kind", ["avg", pytest.param("max", marks=STANDARD)])
+@pytest.mark.parametrize("strides", names(("contiguous", "nhwc"), smoke=["nhwc"]))
+@pytest.mark.parametrize("pooling", [*poolings(2, 2, "narrow"), *poolings(32, 32, "wide", full)])
+@pytest.mark.parametrize("kind", names(("avg", "max"), smoke=["avg"]))
 def test_adaptive_pooling(npu_device: torch.device, kind: str, pooling: Pooling, strides: str, direction: str) -> None:
     """NHWC strides are made by `permute`, because torch_npu rejects the name `channels_last`."""
     pool: Callable[..., torch.Tensor] = getattr(functional, f"adaptive_{kind}_pool2d")
@@ -108,7 +108,7 @@ def counts(card: float, host: float = 0) -> pytest.MarkDecorator:
     """The arguments are bytes for each element."""
     modest, beyond = 2**20 + 2 * ROW, BEYOND
     sizes = [gated(modest, "modest", card * modest, host * modest)]
-    return pytest.mark.parametrize("count", [*sizes, gated(beyond, "past_int32", card * beyond, host * beyond, FULL)])
+    return pytest.mark.parametrize("count", [*sizes, gated(beyond, "past_int32", card * beyond, host * beyond, full)])
 
 
 def marks_in(count: int) -> dict[int, int]:
@@ -172,7 +172,7 @@ def test_casting(npu_device: torch.device, count: int) -> None:
 
 
 @counts(card=1.5, host=2.5)
-@pytest.mark.parametrize("format", ["zip", pytest.param("legacy", marks=STANDARD)])
+@pytest.mark.parametrize("format", names(("zip", "legacy"), smoke=["zip"]))
 def test_saving(npu_device: torch.device, tmp_path: Path, count: int, format: str) -> None:
     path = tmp_path / "large.pt"
     try:
@@ -185,7 +185,9 @@ def test_saving(npu_device: torch.device, tmp_path: Path, count: int, format: st
 
 
 @pytest.mark.large_tensor(SLACK)
-@pytest.mark.parametrize(("shape", "strides"), [((0, BEYOND), (BEYOND, 1)), ((1, 2), (BEYOND, 1))], ids=["side", "stride"])
+@pytest.mark.parametrize(
+    ("shape", "strides"), [((0, BEYOND), (BEYOND, 1)), ((1, 2), (BEYOND, 1))], ids=["side", "stride"]
+)
 def test_saving_a_side_or_a_stride_past_int32(
     npu_device: torch.device, tmp_path: Path, shape: tuple[int, ...], strides: tuple[int, ...]
 ) -> None:

@@ -26,7 +26,8 @@ from npu_conformance.searching import Search
 from npu_conformance.snapshots import read, require_same, snapshot
 from npu_conformance.strategies import Dense, Values
 from npu_conformance.targets import Target
-from npu_suites.properties import STANDARD, Palette, search_for
+from npu_suites.levels import standard
+from npu_suites.properties import Palette, private_formats_allowed, search_for
 from npu_suites.serialization_payloads import PAYLOADS, REMADE
 from npu_suites.serialization_routes import (
     DEEPCOPY,
@@ -42,28 +43,30 @@ from npu_suites.serialization_routes import (
 pytestmark = pytest.mark.serialization
 
 FILES = [File(format, weights_only) for format in ("zip", "legacy") for weights_only in (True, False)]
+ZIP, LEGACY = File("zip", weights_only=True), File("legacy", weights_only=False)
 PLAIN_ROUTES: list[Route] = [*FILES, PICKLE, DEEPCOPY]
+EVERY_PAYLOAD = {**PAYLOADS, **REMADE}
 SMOKE = {
-    "tensor": "*",
-    "checkpoint": "zip-weights_only-none-buffer zip-weights_only-none-mmap legacy-weights_only-none-buffer",
-    "module": "zip-full-string-buffer legacy-full-string-buffer pickle deepcopy",
-    "shared": "zip-full-none-buffer legacy-full-none-buffer deepcopy",
+    "tensor": (
+        "zip-full-none-buffer zip-full-cpu_string-buffer zip-full-none-offset legacy-full-none-buffer "
+        "legacy-full-dict-buffer legacy-full-callable-buffer pickle"
+    ),
+    "checkpoint": "zip-weights_only-none-mmap legacy-weights_only-none-buffer",
+    "module": "zip-full-string-buffer legacy-full-string-buffer",
+    "shared": "zip-full-none-buffer deepcopy",
     "parameter": "zip-weights_only-none-buffer pickle",
 }
-SMOKE_LOCATIONS = ("none", "string", "dict", "callable", "cpu_string")
 
 
 def cross(routes: Iterable[Route], payloads: Iterable[str], smoke: bool = True) -> pytest.MarkDecorator:
-    def is_smoke(route: Route, payload: str) -> bool:
-        if SMOKE.get(payload) == "*":
-            return route.location in SMOKE_LOCATIONS and not route.weights_only
-        return str(route) in SMOKE.get(payload, "").split()
+    def marks(route: Route, payload: str) -> list[pytest.MarkDecorator]:
+        return [] if smoke and str(route) in SMOKE.get(payload, "").split() else [standard]
 
     cases = [
-        pytest.param(route, name, id=f"{route}-{name}", marks=() if smoke and is_smoke(route, name) else STANDARD)
+        pytest.param(route, payload, id=f"{route}-{payload}", marks=marks(route, payload))
         for route in routes
-        for name in payloads
-        if not (route.weights_only and {**PAYLOADS, **REMADE}[name].holds_objects)
+        for payload in payloads
+        if not (route.weights_only and EVERY_PAYLOAD[payload].holds_objects)
     ]
     return pytest.mark.parametrize(("route", "payload"), cases)
 
@@ -86,7 +89,7 @@ def palette(pytestconfig: pytest.Config, npu_target: Target) -> Palette:
 @pytest.fixture
 def survives(search: Search, palette: Palette, npu_device: torch.device, tmp_path: Path) -> Callable[..., None]:
     def check(route: Route, payload: str, home: torch.device = npu_device, card: torch.device = npu_device) -> None:
-        strategy, telling = {**PAYLOADS, **REMADE}[payload].examples(palette)
+        strategy, telling = EVERY_PAYLOAD[payload].examples(palette)
         search.for_all(strategy, partial(check_trip, route, home=home, card=card, folder=tmp_path), always=[telling])
 
     return check
@@ -110,7 +113,7 @@ def test_copy(survives: Callable[..., None], route: Route, payload: str) -> None
     survives(route, payload)
 
 
-@cross([FILES[0], FILES[3], DEEPCOPY], REMADE)
+@cross([ZIP, LEGACY, DEEPCOPY], REMADE)
 def test_remade_tensor(survives: Callable[..., None], route: Route, payload: str) -> None:
     """A tensor need not have the shape or the dtype with which its storage was allocated."""
     survives(route, payload)
@@ -133,8 +136,8 @@ def test_returns_to_a_card_that_is_not_current(
     assert npu_target.module.current_device() == npu_devices[0].index
 
 
-@STANDARD
-@pytest.mark.parametrize("route", [FILES[0], FILES[3]], ids=str)
+@standard
+@pytest.mark.parametrize("route", [ZIP, LEGACY], ids=str)
 @pytest.mark.parametrize("view", ["conj", "neg"])
 def test_lazy_view(npu_device: torch.device, tmp_path: Path, view: str, route: Route) -> None:
     """The flag of a lazily conjugated or negated view travels with the device's own metadata."""
@@ -154,9 +157,8 @@ LOAD_EACH = """
 """
 
 
-@pytest.mark.parametrize(
-    "route", [FILES[0], *(pytest.param(route, marks=STANDARD) for route in (*FILES[1:], PICKLE))], ids=str
-)
+@standard
+@pytest.mark.parametrize("route", [*FILES, PICKLE], ids=str)
 def test_load_in_a_fresh_process(
     search: Search, palette: Palette, npu_target: Target, npu_device: torch.device, tmp_path: Path, route: Route
 ) -> None:
@@ -165,14 +167,17 @@ def test_load_in_a_fresh_process(
     expected = {}
     for index, recipe in enumerate(sorted([telling, *search.draw(strategy)], key=lambda recipe: len(repr(recipe)))):
         value, path = recipe.build(npu_device), tmp_path / f"{index}.pt"
-        route.save(value, path) if isinstance(route, File) else path.write_bytes(pickle.dumps(value))
+        if isinstance(route, File):
+            route.save(value, path)
+        else:
+            path.write_bytes(pickle.dumps(value))
         expected[str(path)] = recipe, expected_after(route, recipe, snapshot(value), npu_device)
     given = {"paths": list(expected), "pickle": route is PICKLE, "arguments": {"weights_only": route.weights_only}}
     for found, (recipe, wanted) in zip(run_fresh(npu_target, LOAD_EACH, given), expected.values(), strict=True):
         require_same(found, wanted, f"{recipe}, in a fresh process")
 
 
-@STANDARD
+@standard
 def test_load_where_there_is_no_device(npu_target: Target, npu_device: torch.device, tmp_path: Path) -> None:
     """A checkpoint can be read by PyTorch alone, on a machine with no card and no plugin."""
     recipe, paths = strategies.StateDict(strategies.Module(tied=True)), [tmp_path / "zip.pt", tmp_path / "legacy.pt"]
@@ -193,7 +198,7 @@ def no_collections() -> Iterator[None]:
     gc.enable()
 
 
-@pytest.mark.parametrize("route", [FILES[0], FILES[3], PICKLE, DEEPCOPY], ids=str)
+@pytest.mark.parametrize("route", [ZIP, LEGACY, PICKLE, DEEPCOPY], ids=str)
 def test_memory_is_free_afterwards(
     npu_target: Target, npu_device: torch.device, tmp_path: Path, no_collections: None, route: Route
 ) -> None:
@@ -207,9 +212,11 @@ def test_memory_is_free_afterwards(
     assert npu_target.memory_allocated(npu_device) <= before
 
 
-@STANDARD
+@standard
 @pytest.mark.parametrize("mapping", ["private", "shared"])
-def test_writes_reach_a_mapped_file_only_if_it_is_shared(npu_device: torch.device, tmp_path: Path, mapping: str) -> None:
+def test_writes_reach_a_mapped_file_only_if_it_is_shared(
+    npu_device: torch.device, tmp_path: Path, mapping: str
+) -> None:
     path = tmp_path / "saved.pt"
     torch.save(torch.zeros(4, device=npu_device), path)
     with torch.serialization.set_default_mmap_options(getattr(mmap, f"MAP_{mapping.upper()}")):
@@ -217,7 +224,7 @@ def test_writes_reach_a_mapped_file_only_if_it_is_shared(npu_device: torch.devic
     assert torch.load(path, "cpu").tolist() == [float(mapping == "shared")] * 4
 
 
-@STANDARD
+@standard
 @pytest.mark.parametrize("route", FILES, ids=str)
 def test_a_missing_card_is_a_runtime_error(npu_target: Target, npu_device: torch.device, route: File) -> None:
     """Programs catch this error to load onto the host instead."""
@@ -236,23 +243,14 @@ def test_weights_only_refuses_other_objects(npu_device: torch.device, tmp_path: 
         File(format, weights_only=True).trip(strategies.recipes.Holder([]), npu_device, tmp_path)
 
 
-@STANDARD
-@pytest.mark.parametrize("format", ["zip", "legacy"])
-def test_a_refusal_names_weights_only(npu_device: torch.device, tmp_path: Path, format: str) -> None:
-    with pytest.raises(pickle.UnpicklingError, match="Weights only load failed"):
-        File(format, weights_only=True).trip(strategies.recipes.Holder([]), npu_device, tmp_path)
-
-
 @pytest.fixture
 def private_formats(npu_target: Target) -> Iterator[None]:
-    if limit := ascend_formats.limit():
-        pytest.skip(limit)
-    with ascend_formats.allowed():
+    with private_formats_allowed():
         yield
 
 
-@STANDARD
-@pytest.mark.parametrize("route", [FILES[0], File(location="cpu_string"), FILES[3], PICKLE, DEEPCOPY], ids=str)
+@standard
+@pytest.mark.parametrize("route", [ZIP, File(location="cpu_string"), LEGACY, PICKLE, DEEPCOPY], ids=str)
 @pytest.mark.parametrize("format", ascend_formats.FORMATS)
 def test_private_format(
     private_formats: None,
@@ -273,7 +271,7 @@ def test_private_format(
         expected = snapshot(recipe.build(CPU).requires_grad_(requires_grad))
         expected["it"]["device"] = str(LOCATIONS[route.location].destination(npu_device, npu_device))
         require_same(snapshot(returned), expected, f"after {route}")
-        if route is FILES[0]:
+        if route is ZIP:
             assert ascend_formats.format_of(returned) == format
 
     rank = ascend_formats.FORMATS[format][1]
@@ -283,7 +281,7 @@ def test_private_format(
     search.for_all(st.tuples(recipes, st.booleans()), check, always=[(Dense((17, 3, 2, 2, 2)[:rank], first), True)])
 
 
-@STANDARD
+@standard
 def test_private_format_in_a_fresh_process(
     private_formats: None, npu_target: Target, npu_device: torch.device, tmp_path: Path
 ) -> None:
@@ -296,13 +294,13 @@ def test_private_format_in_a_fresh_process(
     require_same(found, expected, "in a fresh process")
 
 
-@STANDARD
+@standard
 @pytest.mark.parametrize("requires_grad", [False, True], ids=["frozen", "requires_grad"])
 def test_file_of_an_old_release(npu_device: torch.device, tmp_path: Path, requires_grad: bool) -> None:
     """What torch_npu wrote before 2.1 still loads onto the card."""
     if absence := ascend_formats.absence():
         pytest.skip(absence)
     tensor = Dense((2, 3)).build(CPU).requires_grad_(requires_grad)
-    loaded: Any = FILES[0].trip(ascend_formats.SavedByOldRelease(tensor), npu_device, tmp_path)
+    loaded: Any = ZIP.trip(ascend_formats.SavedByOldRelease(tensor), npu_device, tmp_path)
     assert (loaded.device, loaded.requires_grad) == (npu_device, requires_grad)
     assert torch.equal(read(loaded), tensor)

@@ -48,9 +48,12 @@ def layouts(draw: st.DrawFn, shape: tuple[int, ...] | None = None, overlapping: 
     return Layout(shape, tuple(strides), draw(st.sampled_from((0, 0, 1, 3, 16))))
 
 
+_ANY_SHAPES, _ANY_LAYOUTS = shapes(), layouts()
+
+
 @st.composite
 def tensors(
-    draw: st.DrawFn, values: SearchStrategy[Values] = _ANY_VALUES, shapes: SearchStrategy[tuple[int, ...]] = shapes()
+    draw: st.DrawFn, values: SearchStrategy[Values] = _ANY_VALUES, shapes: SearchStrategy[tuple[int, ...]] = _ANY_SHAPES
 ) -> Dense:
     """Tensors that fill their storage: contiguous or permuted."""
     shape = draw(shapes)
@@ -58,8 +61,11 @@ def tensors(
     return Dense(shape, draw(values), None if list(order) == sorted(order) else order)
 
 
+_ANY_TENSORS = tensors()
+
+
 def views(
-    values: SearchStrategy[Values] = _ANY_VALUES, layouts: SearchStrategy[Layout] = layouts()
+    values: SearchStrategy[Values] = _ANY_VALUES, layouts: SearchStrategy[Layout] = _ANY_LAYOUTS
 ) -> SearchStrategy[recipes.View]:
     return st.builds(recipes.View, layouts, values, st.sampled_from((0, 1, 5)))
 
@@ -98,13 +104,13 @@ def optimizer_states(dtypes: Sequence[torch.dtype] = FLOATS) -> SearchStrategy[r
     return st.builds(recipes.OptimizerState, st.sampled_from(tuple(recipes.OPTIMIZERS)), trained)
 
 
-def containers(leaves: SearchStrategy[Recipe] = tensors()) -> SearchStrategy[Recipe]:
+def containers(leaves: SearchStrategy[Recipe] = _ANY_TENSORS) -> SearchStrategy[Recipe]:
     """Lists, tuples and dicts, two deep, of `leaves` and plain values."""
     items = leaves | st.sampled_from((None, 1, 0.5, "text")).map(recipes.Plain)
     return _holding(items | _holding(items, recipes.CONTAINERS, 0), recipes.CONTAINERS, 1)
 
 
-def records(leaves: SearchStrategy[Recipe] = tensors()) -> SearchStrategy[Recipe]:
+def records(leaves: SearchStrategy[Recipe] = _ANY_TENSORS) -> SearchStrategy[Recipe]:
     """Named tuples and dataclasses of `leaves`."""
     return _holding(leaves, recipes.RECORDS, 1)
 

@@ -172,7 +172,9 @@ class Module:
             module = nn.Sequential(*(LAYERS[name](self.width) for name in self.layers + self.layers[:1] * self.tied))
         module.to(self.values.dtype)
         for index, tensor in enumerate(module.state_dict().values()):
-            tensor.copy_(Dense(tensor.shape, Values(tensor.dtype, self.values.kind, self.values.seed + index)).build("cpu"))
+            tensor.copy_(
+                Dense(tensor.shape, Values(tensor.dtype, self.values.kind, self.values.seed + index)).build("cpu")
+            )
         module.to(device)
         if self.tied:
             module[-1].weight = module[0].weight

@@ -1,4 +1,4 @@
-/* The older operator interface. Only Identity has a kernel: torch_npu converts to and from private formats with it. */
+/* The older operator interface. Only what torch_npu's own copies use has a kernel: between formats, and between cards. */
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
@@ -55,10 +55,7 @@ static int64_t position(const Description *tensor, int64_t i) {
     return -1;
 }
 
-int aclopCompileAndExecute(const char *op, int inputs, Description **from, Buffer **source, int outputs,
-                           Description **to, Buffer **target) {
-    TRACE;
-    if (strcmp(op, "Identity")) return fail(E_UNSUPPORTED, "stand-in: no kernel for %s", op);
+static int convert(Description **from, Buffer **source, Description **to, Buffer **target) {
     size_t bytes = to[0]->width;
     for (int64_t i = 0; i < product(to[0], 0); i++) {
         int64_t read = position(from[0], i), write = position(to[0], i);
@@ -69,6 +66,34 @@ int aclopCompileAndExecute(const char *op, int inputs, Description **from, Buffe
         memcpy(target[0]->data + write * bytes, source[0]->data + read * bytes, bytes);
     }
     return 0;
+}
+
+/* Four inputs describe a view: its memory, and lists of its sizes, strides and offset. The address of element `i`. */
+static char *element(Buffer **view, size_t bytes, int64_t i) {
+    const int64_t *size = (int64_t *)view[1]->data, *stride = (int64_t *)view[2]->data;
+    int64_t at = *(int64_t *)view[3]->data;
+    for (int d = view[1]->bytes / sizeof *size; d--; i /= size[d]) at += i % size[d] * stride[d];
+    return view[0]->data + at * bytes;
+}
+
+/* Writes the view `from` to the view `to`, or if that is NULL, to `dense`. */
+static int copy_view(Buffer **from, Buffer **to, Buffer *dense, size_t bytes) {
+    int64_t count = 1;
+    for (size_t d = 0; d < from[1]->bytes / sizeof count; d++) count *= ((int64_t *)from[1]->data)[d];
+    for (int64_t i = 0; i < count; i++)
+        memcpy(to ? element(to, bytes, i) : dense->data + i * bytes, element(from, bytes, i), bytes);
+    return 0;
+}
+
+int aclopCompileAndExecute(const char *op, int inputs, Description **from, Buffer **source, int outputs,
+                           Description **to, Buffer **target) {
+    TRACE;
+    /* A clone in a private format is a slice of everything. */
+    if (!strcmp(op, "Identity") || (!strcmp(op, "Slice") && product(from[0], 0) == product(to[0], 0)))
+        return convert(from, source, to, target);
+    if (!strcmp(op, "ViewCopy")) return copy_view(source + 4, source, NULL, to[0]->width);
+    if (!strcmp(op, "AsStrided")) return copy_view(source, NULL, target[0], to[0]->width);
+    return fail(E_UNSUPPORTED, "stand-in: no kernel for %s", op);
 }
 
 int aclopCompileAndExecuteV2(const char *op, int inputs, Description **from, Buffer **source, int outputs,

@@ -11,6 +11,7 @@ import pytest
 
 from npu_conformance import dtypes
 from npu_reports import folder
+from npu_reports.coverage import operator_coverage
 from npu_reports.outcomes import Outcome
 from npu_reports.records import PREFLIGHT_SUITE, Result
 from npu_reports.text import one_line, some_of
@@ -45,6 +46,8 @@ class Summary:
         results = list(run.results.values())
         terminalreporter.write_sep("=", "npu conformance" + " (SIMULATED)" * run.info.simulated)
         lines = list(_table([result for result in results if result.suite != PREFLIGHT_SUITE]))
+        if coverage := operator_coverage(results):
+            lines.append("operators checked: " + ", ".join(map(str, coverage)))
         for outcome in (Outcome.SKIPPED, Outcome.NOT_RUN):
             lines += _by_reason(outcome, results)
         if fallbacks := sorted({operator for result in results for operator in result.fallbacks}):

@@ -11,6 +11,7 @@ from collections import Counter
 from pathlib import Path
 from string import Template
 
+from npu_reports.coverage import operator_coverage
 from npu_reports.outcomes import Outcome
 from npu_reports.page_data import page_data
 from npu_reports.records import Run
@@ -36,7 +37,7 @@ def render_page(run: Run) -> bytes:
         simulated=_simulated(run),
         counts=_counts(counts),
         environment=_environment(run),
-        messages=_messages(run.problems, "problem") + _messages(run.notices, "notice"),
+        messages=_messages(run.problems, "problem") + _messages(run.notices, "notice") + _coverage(run),
         data=data.replace("<", "\\u003c"),  # nothing in the data can then end its <script> element
     )
     return page.encode()
@@ -81,6 +82,16 @@ def _environment(run: Run) -> str:
         for name, value in facts
         if value != ""
     )
+
+
+def _coverage(run: Run) -> str:
+    sides = operator_coverage(run.results.values())
+    if not sides:
+        return ""
+    rest = [f"{name}, {side.side}: {one_line(why, 300)}" for side in sides for name, why in side.unchecked.items()]
+    items = "".join(f"<li>{html.escape(one_line(text, 500))}</li>" for text in rest[:_MESSAGES_SHOWN])
+    summary = "Operators checked: " + ", ".join(map(str, sides))
+    return f'<details id="coverage"><summary>{summary}</summary><ul>{items or "<li>None was left out.</li>"}</ul></details>'
 
 
 def _messages(texts: list[str], kind: str) -> str:

@@ -42,9 +42,8 @@ class Operator:
         if gradients and not self.info.supports_autograd:
             return set()
         supported = self.info.supported_backward_dtypes("cpu") if gradients else self.info.supported_dtypes("cpu")
-        return {
-            dtype_name(dtype) for dtype in supported if not gradients or dtype.is_floating_point or dtype.is_complex
-        }
+        names = {dtype_name(each) for each in supported if not gradients or each.is_floating_point or each.is_complex}
+        return names & (self.rule.dtypes or names)
 
     @property
     def arity(self) -> int | None:

@@ -24,6 +24,7 @@ class Rule:
     compare_instead: Callable[..., Any] | None = None
     change_case: Callable[[Case], Case | None] | None = None  # None from it leaves the case out
     breaks_ties: bool = False  # a gradient goes to whichever tied element was picked
+    dtypes: frozenset[str] | None = None  # the only ones that can be compared
     checked: bool = True
     compiled: bool = True
 
@@ -72,7 +73,7 @@ def _cast_to(dtype: torch.dtype) -> Rule:
 
     def limit(x: torch.Tensor) -> torch.Tensor:
         real = x.real if x.is_complex() else x
-        fits = (real.double() > info.min - 1) & (real.double() < info.max)
+        fits = (real.double() > info.min - 1.0) & (real.double() < float(info.max))
         return torch.where(fits, x, 1) if real.is_floating_point() else x
 
     return Rule("a float that the integer type cannot hold has no defined result", change_case=_limiting(0, limit))
@@ -156,6 +157,13 @@ _ROWS: list[tuple[str, Rule]] = [
         Rule(
             "the least integer has no absolute value",
             change_case=lambda case: _limiting(1, _above_the_least)(_limiting(0, _above_the_least)(case)),
+        ),
+    ),
+    (
+        "nn.functional.linear_cross_entropy.chunked nn.functional.linear_cross_entropy.chunked_none",
+        Rule(
+            "in half types PyTorch picks the accumulator by the type of the device, so those are left out",
+            dtypes=frozenset({"float32", "float64"}),
         ),
     ),
     ("lcm", Rule("a multiple that overflows has no defined result", change_case=_small_factors)),

@@ -34,16 +34,16 @@ _TAKES_INTEGER_LIMITS = _matching(
     """
     sum nansum prod cumsum cumprod amax amin aminmax argmax argmin max.* min.* cummax cummin sort argsort msort topk
     kthvalue median mode unique* isin equal all any count_nonzero nonzero clamp where masked_fill masked_select gather
-    index_select take __getitem__ scatter scatter_add index_add index_copy index_put cat stack clone flip roll repeat tril
-    triu diff constant_pad_nd mm bmm dot
+    index_select take __getitem__ scatter scatter_add index_add index_copy index_put cat stack clone flip roll
+    repeat tril triu diff constant_pad_nd mm bmm dot
     """
 )
 # IEEE 754 or PyTorch's manual says what these make of an infinity, and so of a NaN.
 _TAKES_INFINITIES = _matching(
     """
     sum nansum mean nanmean amax amin aminmax argmax argmin max.* min.* cummax cummin cumsum sort argsort msort topk
-    kthvalue median nanmedian all any count_nonzero nonzero clamp where masked_fill masked_select gather index_select take
-    __getitem__ cat stack clone flip roll repeat tril triu constant_pad_nd logsumexp softmax log_softmax
+    kthvalue median nanmedian all any count_nonzero nonzero clamp where masked_fill masked_select gather index_select
+    take __getitem__ cat stack clone flip roll repeat tril triu constant_pad_nd logsumexp softmax log_softmax
     F.max_pool?d F.adaptive_max_pool?d F.embedding F.leaky_relu
     """
 )

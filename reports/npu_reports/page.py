@@ -91,7 +91,8 @@ def _coverage(run: Run) -> str:
     rest = [f"{name}, {side.side}: {one_line(why, 300)}" for side in sides for name, why in side.unchecked.items()]
     items = "".join(f"<li>{html.escape(one_line(text, 500))}</li>" for text in rest[:_MESSAGES_SHOWN])
     summary = "Operators checked: " + ", ".join(map(str, sides))
-    return f'<details id="coverage"><summary>{summary}</summary><ul>{items or "<li>None was left out.</li>"}</ul></details>'
+    items = items or "<li>None was left out.</li>"
+    return f'<details id="coverage"><summary>{summary}</summary><ul>{items}</ul></details>'
 
 
 def _messages(texts: list[str], kind: str) -> str:

@@ -6,14 +6,20 @@ import fnmatch
 import re
 
 
-def _matching(patterns: str) -> re.Pattern[str]:
-    spelled = patterns.replace("F.", "nn.functional.").split()
-    return re.compile("|".join(fnmatch.translate(pattern) for pattern in spelled))
+class Names:
+    """Shell patterns for the names of operators. F. stands for nn.functional."""
+
+    def __init__(self, patterns: str) -> None:
+        self.patterns = patterns.replace("F.", "nn.functional.").split()
+        self._any = re.compile("|".join(map(fnmatch.translate, self.patterns)))
+
+    def __contains__(self, operator: str) -> bool:
+        return self._any.match(operator) is not None
 
 
 # Their samples obey a condition that other values or sizes would break, and that the CPU does not always check: a
 # definite or well-conditioned matrix, sorted bounds, offsets, pivots, counts, a degree that is a loop's length.
-_FIXED_VALUES = _matching(
+_FIXED_VALUES = Names(
     """
     linalg.[dehilqst]* linalg.cholesky* linalg.cond linalg.matrix_* linalg.pinv* linalg.norm.subgradients_at_zero
     cholesky* lu lu_* triangular_solve svd* pca_lowrank qr geqrf ormqr pinverse logdet matrix_exp norm.nuc
@@ -24,13 +30,13 @@ _FIXED_VALUES = _matching(
     """
 )
 # Internal entry points trust their caller to have checked shapes, and write out of bounds. Public ones cover them.
-_TRUSTS_ITS_CALLER = _matching("_[a-z]* native_* grid_sampler_*")
+_TRUSTS_ITS_CALLER = Names("_[a-z]* native_* grid_sampler_*")
 # Their result depends on how the input lies in memory.
-_READS_STORAGE = _matching("as_strided* resize_ resize_as_")
+_READS_STORAGE = Names("as_strided* resize_ resize_as_")
 # Of two writes to one element, either may win.
-_UNIQUE_INDICES = _matching("scatter index_copy index_put put __getitem__")
+_UNIQUE_INDICES = Names("scatter index_copy index_put put __getitem__")
 # They only move or order values, or wrap around in a way that PyTorch defines.
-_TAKES_INTEGER_LIMITS = _matching(
+_TAKES_INTEGER_LIMITS = Names(
     """
     sum nansum prod cumsum cumprod amax amin aminmax argmax argmin max.* min.* cummax cummin sort argsort msort topk
     kthvalue median mode unique* isin equal all any count_nonzero nonzero clamp where masked_fill masked_select gather
@@ -39,7 +45,7 @@ _TAKES_INTEGER_LIMITS = _matching(
     """
 )
 # IEEE 754 or PyTorch's manual says what these make of an infinity, and so of a NaN.
-_TAKES_INFINITIES = _matching(
+_TAKES_INFINITIES = Names(
     """
     sum nansum mean nanmean amax amin aminmax argmax argmin max.* min.* cummax cummin cumsum sort argsort msort topk
     kthvalue median nanmedian all any count_nonzero nonzero clamp where masked_fill masked_select gather index_select
@@ -48,24 +54,22 @@ _TAKES_INFINITIES = _matching(
     """
 )
 # With an infinity their result depends on the algorithm, but a NaN must come through: loss scaling relies on that.
-_TAKES_NAN = _matching(
+_TAKES_NAN = Names(
     """
     prod cumprod var* std* norm linalg.vector_norm mm bmm mv dot matmul F.linear F.gelu F.hardswish F.glu lerp addcmul
     addcdiv F.layer_norm F.rms_norm F.mse_loss F.l1_loss F.avg_pool?d scatter_add index_add scatter_reduce.a???
     """
 )
 # IEEE 754 fixes the sign of a zero that these return.
-_SIGNS_ITS_ZEROS = _matching("neg abs positive mul div.no_rounding_mode copysign ceil floor trunc round sqrt square")
+_SIGNS_ITS_ZEROS = Names("neg abs positive mul div.no_rounding_mode copysign ceil floor trunc round sqrt square")
 
 
 class Traits:
     def __init__(self, operator: str) -> None:
-        self.reads_storage = bool(_READS_STORAGE.match(operator))
-        self.free_values = not (
-            self.reads_storage or _FIXED_VALUES.match(operator) or _TRUSTS_ITS_CALLER.match(operator)
-        )
-        self.unique_indices = bool(_UNIQUE_INDICES.match(operator))
-        self.takes_integer_limits = bool(_TAKES_INTEGER_LIMITS.match(operator))
-        self.takes_infinities = bool(_TAKES_INFINITIES.match(operator))
-        self.takes_nan = self.takes_infinities or bool(_TAKES_NAN.match(operator))
-        self.signs_its_zeros = bool(_SIGNS_ITS_ZEROS.match(operator))
+        self.reads_storage = operator in _READS_STORAGE
+        self.free_values = not (self.reads_storage or operator in _FIXED_VALUES or operator in _TRUSTS_ITS_CALLER)
+        self.unique_indices = operator in _UNIQUE_INDICES
+        self.takes_integer_limits = operator in _TAKES_INTEGER_LIMITS
+        self.takes_infinities = operator in _TAKES_INFINITIES
+        self.takes_nan = self.takes_infinities or operator in _TAKES_NAN
+        self.signs_its_zeros = operator in _SIGNS_ITS_ZEROS

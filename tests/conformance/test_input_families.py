@@ -1,0 +1,94 @@
+"""Each family makes the inputs that it promises. tests/suites shows that they catch the faults of their kind."""
+
+import pytest
+import torch
+
+from npu_conformance.cases import named_tensors
+from npu_conformance.operators import Inputs, all_operators, traits
+from npu_conformance.operators.families import layouts, sweeps
+from npu_conformance.operators.families.deriving import cpu_outputs
+
+
+def inputs(name, dtype=torch.float32, **options):
+    return Inputs(next(each for each in all_operators() if each.name == name), dtype, **options)
+
+
+def geometry(case):
+    return [(t.dtype, t.shape, t.stride(), t.storage_offset()) for t in named_tensors(case.args, case.kwargs).values()]
+
+
+@pytest.mark.parametrize("layout", layouts.LAYOUTS)
+def test_a_layout_keeps_the_values_and_moves_them(layout):
+    tensor = torch.randn(2, 3, 4)
+    moved = layouts.LAYOUTS[layout](tensor)
+    assert torch.equal(moved, tensor)
+    assert (moved.stride(), moved.storage_offset()) != (tensor.stride(), 0)
+
+
+def test_the_inner_axis_of_a_product_grows_in_both_operands():
+    shapes = {(case.args[0].shape, case.args[1].shape) for case in inputs("mm").sizes()}
+    assert any(left[1] == right[0] == 4099 for left, right in shapes)
+    assert any(left[1] == 0 for left, _ in shapes)
+
+
+def test_an_argument_that_repeats_a_length_follows_it():
+    cases = inputs("nn.functional.layer_norm").sizes()
+    assert any(case.args[1][-1] > 1000 for case in cases)
+
+
+def test_indices_reach_the_far_end_of_a_long_axis():
+    assert max(int(case.args[2].max()) for case in inputs("index_select").sizes() if case.args[2].numel()) > 1024
+
+
+def test_no_element_is_written_twice_where_either_write_may_win():
+    for case in inputs("index_copy").sizes():
+        assert case.args[2].unique().numel() == case.args[2].numel()
+
+
+@pytest.mark.parametrize("name", ["outer", "diag_embed", "unbind", "addmm"])
+def test_an_operator_whose_result_grows_quickly_stays_small(name):
+    results = [cpu_outputs(case) for case in inputs(name).sizes()]
+    assert max(sum(output.numel() for output in outputs) for outputs in results) < 400_000
+    assert max(map(len, results)) < 200
+
+
+def test_what_overflows_or_leaves_the_domain_is_kept_apart():
+    for name in ("exp", "log"):
+        assert all(cpu_outputs(case)[0].isfinite().all() for case in inputs(name).values())
+        assert len(inputs(name).nonfinite()) > 1
+    assert max(float(case.args[0].max()) for case in inputs("exp").values()) > 88
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32])
+def test_sweeps_cover_a_float_type_from_end_to_end(dtype):
+    sizes = torch.cat([left for left, _ in sweeps.ordinary(dtype).values()]).abs().double()
+    assert sizes[sizes > 0].min() == torch.finfo(dtype).smallest_normal
+    assert torch.finfo(dtype).max * 0.99 < sizes.max() <= torch.finfo(dtype).max
+
+
+def test_undefined_integer_arithmetic_is_left_out():
+    for case in inputs("floor_divide", torch.int32).values():
+        assert case.args[1].ne(0).all() and case.args[0].ne(-(2**31)).all()
+    assert all(case.args[0].abs().max() < 129 for case in inputs("char").values())
+
+
+@pytest.mark.parametrize("name", ["tanh", "add", "sum", "sort"])
+def test_further_values_fit_the_kernels_of_their_pack(name):
+    cases, further = inputs(name).pack(5, families=True)
+    assert len(further) > 5
+    for row in further:
+        assert all(other is None or geometry(other) == geometry(case) for case, other in zip(cases, row, strict=True))
+
+
+def test_forms():
+    names = " | ".join(case.name for case in inputs("add").forms())
+    for form in ("in place, sliced", "out= to be resized", "scalar 0.1", "second operand int32", "one tensor twice"):
+        assert form in names
+
+
+def test_each_trait_pattern_names_an_operator():
+    names = [each.name for each in all_operators()]
+    tables = [value for value in vars(traits).values() if isinstance(value, traits.Names)]
+    assert len(tables) > 5
+    for pattern in (pattern for table in tables for pattern in table.patterns):
+        assert any(name in traits.Names(pattern) for name in names), pattern

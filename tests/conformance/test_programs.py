@@ -1,0 +1,92 @@
+"""The gate admits only well-defined programs, and a hunt names, shrinks and groups what a compiler gets wrong."""
+
+import math
+import operator
+
+import pytest
+import torch
+
+from npu_conformance.errors import CheckFailed
+from npu_conformance.programs import THEMES, Hunt, Program, fixed_programs, gate, programs, templates
+from npu_conformance.programs.program import Statement
+from npu_conformance.searching import Search
+
+TEMPLATES = {each.text: each for name, group in vars(templates).items() if isinstance(group, list) for each in group}
+HALVES = torch.arange(-4.0, 8.0).view(3, 4) / 2
+
+
+def program(*lines, **inputs):
+    """A line is a template and what fills it."""
+    statements = []
+    for number, (text, slots) in enumerate(lines):
+        template, operands = TEMPLATES[text], tuple(slots[slot] for slot in "abc" if slot in slots)
+        target = None if templates.Trait.WRITES in template.traits else f"v{number}"
+        statements.append(Statement(template, text.format(**slots), operands, target))
+    return Program(tuple(statements), tuple(each.target for each in statements if each.target), (inputs,))
+
+
+@pytest.mark.parametrize(
+    ("admitted", "lines", "inputs"),
+    [
+        (True, [("{a} * {b}", {"a": "x0", "b": "x0"}), ("{a}.floor()", {"a": "v0"})], {}),
+        (False, [("{a}.tanh()", {"a": "x0"}), ("{a}.floor()", {"a": "v0"})], {}),
+        (True, [("{a}.tanh()", {"a": "x0"}), ("{a}.relu()", {"a": "v0"})], {}),
+        (False, [("{a}.tanh()", {"a": "x0"}), ("{a}.relu()", {"a": "v0"})], {"x0": HALVES.clone().requires_grad_()}),
+        (False, [("{a} / {b}", {"a": "x0", "b": "x0"})], {}),
+        (True, [("{a}.to({t})", {"a": "x0", "t": "torch.int8"})], {}),
+        (False, [("{a}.to({t})", {"a": "x0", "t": "torch.uint8"})], {}),
+        (False, [("{a}.to({t})", {"a": "x0", "t": "torch.int32"})], {"x0": HALVES * math.inf}),
+        (True, [("{a}.clone()", {"a": "x0"}), ("{a}.add_({b})", {"a": "x0", "b": "v0"})], {}),
+        (False, [("{a}.select({d}, -1)", {"a": "x0", "d": 0}), ("{a}.add_({b})", {"a": "x0", "b": "v0"})], {}),
+        (False, [("{a}.unfold({d}, 2, 1)", {"a": "x0", "d": 1}), ("{a}.neg_()", {"a": "v0"})], {}),
+        (False, [("{a} * {b}", {"a": "x0", "b": "x0"})], {"x0": torch.tensor([50_000], dtype=torch.int32)}),
+    ],
+)
+def test_the_gate(admitted, lines, inputs):
+    assert gate.admits(program(*lines, **{"x0": HALVES, **inputs})) == admitted
+
+
+def test_fixed_programs_are_the_same_whatever_the_seed():
+    first = list(map(repr, fixed_programs("calls", 0, 3)))
+    torch.manual_seed(5)
+    assert first == list(map(repr, fixed_programs("calls", 0, 3))) != list(map(repr, fixed_programs("calls", 1, 3)))
+
+
+@pytest.mark.parametrize("theme", THEMES)
+def test_a_faithful_backend_passes(backend_that, theme):
+    hunt = Hunt(backend_that(lambda graph, inputs: graph(*inputs)))
+    hunt.check(Search(hunt.checker.target, 0, 4).draw(programs(theme)))
+    hunt.conclude()
+    assert hunt.checker.evidence.cases
+
+
+class NegationAfterFlipIsLost(torch.fx.Interpreter):
+    def run_node(self, node):
+        if node.target is operator.neg and node.args[0].target == "flip":
+            return self.env[node.args[0]].clone()
+        return super().run_node(node)
+
+
+def test_a_defect_of_two_operators_is_shrunk_to_them_and_reported_once(backend_that):
+    def holding_it(noise):
+        return program(
+            (noise, {"a": "x0"}),
+            ("{a}.flip({d})", {"a": "v0", "d": 0}),
+            ("-{a}", {"a": "v1"}),
+            ("{a} + {b}", {"a": "v2", "b": "x0"}),
+            ("{a}.sum()", {"a": "x0"}),
+            x0=HALVES,
+        )
+
+    hunt = Hunt(backend_that(lambda graph, inputs: NegationAfterFlipIsLost(graph).run(*inputs)))
+    hunt.check([program(("-{a}", {"a": "x0"}), x0=HALVES), holding_it("{a}.abs()"), holding_it("{a}.tril()")])
+    [defect] = hunt.defects
+    assert (defect.program.features, defect.repeats) == ({"{a}.flip({d})", "-{a}"}, 1)
+    with pytest.raises(CheckFailed, match=r"(?s)wrong-compiled.*v1 = v0.flip\(0\)\s+v2 = -v1\s+return v2"):
+        hunt.conclude()
+
+
+def test_a_search_finds_a_fault_that_it_knows_nothing_of(backend_that):
+    hunt = Hunt(backend_that(lambda graph, inputs: [~x if x.dtype == torch.bool else x for x in graph(*inputs)]), False)
+    hunt.search("integers", seed=0, seconds=0)
+    assert {defect.finding.outcome.value for defect in hunt.defects} == {"wrong-compiled"}

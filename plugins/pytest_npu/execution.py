@@ -14,7 +14,7 @@ from npu_conformance.sizes import format_size
 from npu_reports.outcomes import Outcome
 from npu_reports.records import Result
 from pytest_npu import failures
-from pytest_npu.plans import LISTED, USED_DEVICE, plan_of
+from pytest_npu.plans import KEEPS_MEMORY, LISTED, USED_DEVICE, plan_of
 from pytest_npu.pytest_internals import forget_last_failure, run_unreported
 from pytest_npu.runtime import EVIDENCE, Runtime
 
@@ -81,7 +81,7 @@ class Execution:
             forget_last_failure()
 
         self._check_health(result)
-        if self._left_behind(before) and result.outcome is Outcome.PASS:
+        if self._left_behind(before) and result.outcome is Outcome.PASS and not item.stash.get(KEEPS_MEMORY, False):
             self._check_leak(item, next_item, result)
             self._check_health(result)
         if runtime.binding.shared and not self.device_lost:

@@ -36,8 +36,12 @@ def gate_large_tests(module: Any) -> None:
 
 
 def keep_only(module: Any, device: str) -> None:
+    """Instances for the CPU and the lazy device say nothing about the target."""
+    desired = module.get_desired_device_type_test_bases
     if not os.environ.get(_CHOSEN_BY_USER):
-        module.device_type_test_bases[:] = [b for b in module.device_type_test_bases if b.device_type == device]
+        module.get_desired_device_type_test_bases = lambda *args, **kwargs: [
+            base for base in desired(*args, **kwargs) if base.device_type == device
+        ]
 
 
 def stand_in_for_cuda(module: Any, device: str) -> None:

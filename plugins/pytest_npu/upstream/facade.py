@@ -8,8 +8,8 @@ import warnings
 from collections.abc import Callable, Sequence
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
-from types import ModuleType
-from typing import Any, NoReturn
+from types import ModuleType, SimpleNamespace
+from typing import Any, NoReturn, TypeVar
 
 import torch
 
@@ -17,6 +17,8 @@ from pytest_npu.upstream import lacking
 from pytest_npu.upstream.translation import FACADE, INDUCTOR_UTILS
 
 _MISSING = object()
+
+T = TypeVar("T")
 
 
 def install(device: str) -> None:
@@ -110,41 +112,61 @@ def _without_nvidia() -> dict[str, Any]:
     return {
         "is_tf32_supported": lambda: False,
         "get_arch_list": list,
+        "get_allocator_backend": lambda: "native",  # as opposed to cudaMallocAsync
         "has_magma": True,  # tests ask this to learn whether the device has linear algebra
     }
 
 
 def _queries(native: Any) -> dict[str, Any]:
-    """TorchScript compiles the first and calls the rest back in Python. Dynamo takes the answers for constants."""
+    """TorchScript compiles the outer functions, since it drops the defaults of one that it calls back in Python."""
+
+    @_constant
+    def device_count() -> int:
+        return int(native.device_count())
+
+    @_constant
+    def current_device() -> int:
+        return int(native.current_device())
+
+    @_constant
+    def has_bfloat16() -> bool:
+        return bool(native.is_bf16_supported())
+
+    @_constant
+    def capability() -> tuple[int, int]:
+        # 8.0 brought bfloat16. Later capabilities stand for features of NVIDIA's own.
+        configured = hasattr(native, "get_device_capability") and _quietly(native.get_device_capability)
+        return configured or ((8, 0) if has_bfloat16() else (7, 0))
+
+    @torch.jit.ignore
+    def wait_for(device: Any) -> None:
+        native.synchronize(device)
 
     def is_available() -> bool:
         return True
 
-    def device_count() -> int:
-        return int(native.device_count())
-
-    def current_device() -> int:
-        return int(native.current_device())
-
-    def get_device_capability(device: int | None = None) -> tuple[int, int]:
-        # 8.0 brought bfloat16. Later capabilities stand for features of NVIDIA's own.
-        configured = hasattr(native, "get_device_capability") and _quietly(native.get_device_capability)
-        return configured or ((8, 0) if native.is_bf16_supported() else (7, 0))
-
     def is_bf16_supported(including_emulation: bool = True) -> bool:
-        return bool(native.is_bf16_supported())
+        return has_bfloat16()
 
-    def synchronize(device: int | None = None) -> None:
-        native.synchronize(device)
+    def get_device_capability(device: Any = None) -> tuple[int, int]:
+        return capability()
 
-    def get_device_properties(device: Any = None) -> _Properties:
-        return _Properties(native.get_device_properties(device), *get_device_capability())
+    def synchronize(device: Any = None) -> None:
+        wait_for(device)
 
-    constants: list[Any] = [device_count, current_device, get_device_capability, is_bf16_supported]
-    for query in constants:
-        query._dynamo_marked_constant = True  # torch.compiler.assume_constant_result, which would load Dynamo
-    scriptable = {query.__name__: torch.jit.ignore(query) for query in (*constants, synchronize)}
-    return {**scriptable, "is_available": is_available, "get_device_properties": get_device_properties}
+    def get_device_properties(device: Any = None) -> SimpleNamespace:
+        return _properties(native.get_device_properties(device), *capability())
+
+    callbacks = (device_count, current_device, get_device_properties)
+    compiled = (is_available, is_bf16_supported, get_device_capability, synchronize)
+    return {query.__name__: query for query in (*callbacks, *compiled)}
+
+
+def _constant(query: Callable[[], T]) -> Callable[[], T]:
+    """TorchScript calls it back in Python, and Dynamo takes its answer for a constant."""
+    vars(query)["_dynamo_marked_constant"] = True  # torch.compiler.assume_constant_result would load Dynamo
+    torch.jit.ignore(query)
+    return query
 
 
 def _quietly(query: Callable[[], Any]) -> Any:
@@ -153,14 +175,10 @@ def _quietly(query: Callable[[], Any]) -> Any:
         return query()
 
 
-class _Properties:
-    gcnArchName = ""
-
-    def __init__(self, native: Any, major: int, minor: int) -> None:
-        self._native, self.major, self.minor = native, major, minor
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._native, name)
+def _properties(native: Any, major: int, minor: int) -> SimpleNamespace:
+    """torch_npu has CUDA's fields, but leaves these unfilled."""
+    fields = {name: getattr(native, name) for name in dir(native) if not name.startswith("_")}
+    return SimpleNamespace(**{**fields, "major": major, "minor": minor, "gcnArchName": ""})
 
 
 def _mixed_precision(device: str) -> dict[str, Any]:

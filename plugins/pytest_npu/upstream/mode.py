@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import pytest
 
 from pytest_npu import runtime
-from pytest_npu.plans import USED_DEVICE
+from pytest_npu.plans import KEEPS_MEMORY, USED_DEVICE
 from pytest_npu.settings import npu_settings
 from pytest_npu.upstream.importing import HELPERS, Importer
 
@@ -78,13 +78,16 @@ class UpstreamMode:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None]:
-        before = self._allocations()
+        before, scripted = self._allocations(), _scripted_functions()
         try:
             with self._default_device_for(item):
                 return (yield)
         finally:
             if before is not None:
                 item.stash.setdefault(USED_DEVICE, self._allocations() != before)
+            # TorchScript never frees a function, nor the tensors that it folded into constants.
+            exempt = not getattr(getattr(item, "function", None), "_do_cuda_memory_leak_check", True)
+            item.stash[KEEPS_MEMORY] = exempt or _scripted_functions() > scripted
 
     def _default_device_for(self, item: pytest.Item) -> contextlib.AbstractContextManager[None]:
         if self._default_device is None:
@@ -98,3 +101,9 @@ class UpstreamMode:
             return None
         statistics = map(self._runtime.target.module.memory_stats, self._runtime.devices)
         return sum(each.get("allocation.all.allocated", 0) for each in statistics)
+
+
+def _scripted_functions() -> int:
+    import torch
+
+    return len(torch.jit._state._python_cu.get_functions())

@@ -28,7 +28,8 @@ _MODULE = re.compile(rb"\btorch\.cuda\b")
 _FORMATTED_FIELD = re.compile(rb"(\{[^{}]*\})")
 _DISPATCH_KEY = re.compile("(Autograd|Autocast|Sparse|Quantized)?CUDA")
 _TAKES_DISPATCH_KEYS = ("impl", "py_impl", "Library", "_scoped_library")
-_NAMES_A_DEFECT = re.compile("skip|xfail|expectedFailure|DecorateInfo|decorate", re.IGNORECASE)
+# Calls that name NVIDIA's defects, or ask op_db for its dtypes.
+_ABOUT_NVIDIA = re.compile("skip|xfail|expectedFailure|decorate|supported_(backward_)?dtypes", re.IGNORECASE)
 
 
 def translate(source: str, device: str, filename: str = "<unknown>", has_triton: bool = True) -> str:
@@ -163,7 +164,7 @@ class _Translator(ast.NodeVisitor):
             self.generic_visit(node)
 
     def visit_Constant(self, node: ast.Constant) -> None:
-        if isinstance(node.value, str) and not self._keeps_names:
+        if isinstance(node.value, (str, bytes)) and not self._keeps_names:
             self._replace(node, _DEVICE_IN_TEXT.sub(self._device.encode(), self._text(node)))
 
     def visit_JoinedStr(self, node: ast.JoinedStr) -> None:
@@ -179,12 +180,18 @@ class _Translator(ast.NodeVisitor):
         start, end = self._span(node)
         if (owner, node.attr) == ("torch", "cuda"):
             self._rename(node, FACADE.partition(".")[2])
+        elif owner == "torch.version.cuda":  # it is None, which has no .split()
+            self._replace(node.value, f'({owner} or "0.0")')
         elif owner == "torch._C" and node.attr.startswith("_cuda_"):
             self._replace(node.value, f"{FACADE}._C")
         elif node.attr in INDUCTOR_NAMES and owner in self._inductor_utils and isinstance(node.ctx, ast.Load):
             self._replace(node.value, f"{_ANY_FACADE}.inductor_utils")
         else:
-            if node.attr == "is_cuda" and isinstance(node.ctx, ast.Load) and owner != "self" and not self._keeps_names:
+            if node.attr in ("cuda_stream", "cuda_event") and owner != "self":
+                self._rename(node, node.attr.replace("cuda", self._device))
+            elif (
+                node.attr == "is_cuda" and isinstance(node.ctx, ast.Load) and owner != "self" and not self._keeps_names
+            ):
                 # TorchScript has no is_npu.
                 self._edit(start, start, "(")
                 self._edit(end - len(node.attr), end, f'device.type == "{self._device}")')
@@ -202,7 +209,7 @@ class _Translator(ast.NodeVisitor):
         else:
             self.visit(node.func)
         first = _dotted(node.args[0]) if name == "partial" and node.args else ""
-        names_a_defect = bool(_NAMES_A_DEFECT.search(name + first))
+        about_nvidia = bool(_ABOUT_NVIDIA.search(name + first))
         for keyword, value in (*((None, each) for each in node.args), *((k.arg, k.value) for k in node.keywords)):
             text = value.value if isinstance(value, ast.Constant) and isinstance(value.value, str) else ""
             if text == "nccl" and name in ("init_process_group", "new_group"):
@@ -210,7 +217,7 @@ class _Translator(ast.NodeVisitor):
             elif name in _TAKES_DISPATCH_KEYS and _DISPATCH_KEY.fullmatch(text):
                 self._replace(value, repr(text.replace("CUDA", "PrivateUse1")))
             else:
-                of_nvidia = names_a_defect and (keyword in ("device", "device_type") or text == "cuda")
+                of_nvidia = about_nvidia and (keyword in ("device", "device_type") or text == "cuda")
                 with self._state(keep=of_nvidia or keyword == "except_for"):
                     self.visit(value)
 

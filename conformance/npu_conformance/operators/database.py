@@ -13,11 +13,13 @@ import torch
 
 from npu_conformance.cases import Case, named_arguments, named_tensors
 from npu_conformance.dtypes import dtype_name
-from npu_conformance.operators.families.deriving import spread
+from npu_conformance.operators.families.deriving import elements, spread
 from npu_conformance.operators.rules import Rule, rule_for
 from npu_conformance.operators.traits import Traits
 from npu_conformance.placement import CPU
 from npu_conformance.refusals import BadCall
+
+_MOST_ELEMENTS = 200_000  # a few samples have millions, and would take as long as hundreds of operators
 
 
 @functools.cache
@@ -96,6 +98,7 @@ class Operator:
         samples = self.info.sample_inputs_func(self.info, "cpu", dtype, gradients)
         made = (self._case(f"sample {number}", sample) for number, sample in enumerate(samples))
         cases = [case for case in (self.rule.adapt(case, gradients) for case in made) if case]
+        cases = [case for case in cases if elements(case) <= _MOST_ELEMENTS]
         return cases if limit is None else spread(cases, limit)
 
     def case(self, name: str, *args: Any, **kwargs: Any) -> Case:
@@ -140,7 +143,7 @@ def _without_seeding(function: Callable[..., Any]) -> Callable[..., Any]:
     """op_db wraps random operators in a helper that hides their use of the generator and cannot be compiled."""
     if not (isinstance(function, types.FunctionType) and "wrapper_set_seed" in function.__code__.co_names):
         return function
-    names = {name: value for name, value in function.__globals__.items() if not name.startswith("__")}
+    names = {name: value for name, value in function.__globals__.items() if name == "__builtins__" or name[:2] != "__"}
     names["wrapper_set_seed"] = _just_call
     bare = types.FunctionType(function.__code__, names, None, function.__defaults__, function.__closure__)
     bare.__kwdefaults__ = function.__kwdefaults__

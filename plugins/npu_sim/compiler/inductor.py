@@ -14,6 +14,7 @@ from torch._inductor.scheduler import BaseSchedulerNode
 from torch._inductor.virtualized import V
 
 from npu_sim import native
+from npu_sim.compiler.launch import without_vector_instructions
 from npu_sim.faults import compiled
 
 _CPU = torch.device("cpu")
@@ -49,7 +50,7 @@ class CompilerFaults(CustomGraphModulePass):
 class Scheduling(CppScheduling):
     def codegen_node(self, node: Any) -> None:
         # Inductor assumes Triton for a device type that it does not know, which breaks the C++ dtype tracking.
-        with V.graph.set_current_device(_CPU):
+        with V.graph.set_current_device(_CPU), without_vector_instructions():
             super().codegen_node(node)
 
     def define_kernel(self, src_code: str, nodes: Any, *args: Any, **kwargs: Any) -> str:

@@ -4,8 +4,10 @@ import functools
 import platform
 import shutil
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
+from unittest import mock
 
 import torch
 
@@ -26,15 +28,24 @@ class KernelCompiler:
         from torch._inductor.codecache import CppPythonBindingsCodeCache, LambdaFuture
 
         in_background = get_compile_threads() > 1  # otherwise nobody would wait for a future
-        wait_for_build = CppPythonBindingsCodeCache.load_pybinding_async(
-            argtypes, source, extra_flags=_quick_flags(), submit_fn=self.async_compile.submit if in_background else None
-        )
+        submit = self.async_compile.submit if in_background else None
+        with without_vector_instructions():
+            wait_for_build = CppPythonBindingsCodeCache.load_pybinding_async(
+                argtypes, source, extra_flags=_quick_flags(), submit_fn=submit
+            )
         written = [i for i, argtype in enumerate(argtypes) if argtype.endswith("*") and not argtype.startswith("const")]
 
         def kernel() -> Kernel:
             return Kernel(self.name, torch.device(self.device), wait_for_build(), written)
 
         return LambdaFuture(kernel) if in_background else kernel()
+
+
+def without_vector_instructions() -> AbstractContextManager[Any]:
+    """Scalar kernels build several times faster, and give the same values on every host."""
+    from torch._inductor import cpu_vec_isa
+
+    return mock.patch.object(cpu_vec_isa, "valid_vec_isa_list", list)
 
 
 @functools.cache

@@ -29,7 +29,7 @@ from npu_conformance.operators.families.deriving import (
 EDGES = (1, 2, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 127, 128, 129, 255, 256, 257, 513, 1023, 1024, 2049)
 _LONG = (4099, 1025, 257)  # a sum of ones stalls at 2048 in float16, and at 256 in bfloat16
 _BEYOND_16_BITS = 70_001
-_MOST_ELEMENTS = 150_000
+_MOST_ELEMENTS = 50_000
 _COST_OF_A_TENSOR = 1000  # in elements. It keeps an operator such as unbind from returning thousands
 _PROBES = (12, 24)
 
@@ -97,10 +97,10 @@ class Axis:
         kwargs = {key: _renamed(value, old, length) for key, value in case.kwargs.items()}
         return dataclasses.replace(case, args=tuple(args), kwargs=kwargs)
 
-    def fits(self, length: int) -> bool:
+    def fits(self, length: int, elements: int = _MOST_ELEMENTS) -> bool:
         """An outer product grows with the square of the length."""
         power = max(math.ceil(math.log2(max(self.work[1], 1) / max(self.work[0], 1)) - 0.2), 1)
-        return self.work[1] * (length / _PROBES[1]) ** power <= _MOST_ELEMENTS
+        return self.work[1] * (length / _PROBES[1]) ** power <= elements
 
     def longest(self, lengths: tuple[int, ...]) -> list[int]:
         return [length for length in lengths if self.fits(length)][:1]
@@ -168,12 +168,13 @@ def at_each_size(axes: list[Axis]) -> Iterator[Case]:
     for axis in axes:
         yield from map(axis.stretched, (0, *axis.longest((33,))))
         yield from (axis.stretched(length, positive=True) for length in axis.longest(_LONG))
-    yield from (axis.stretched(_BEYOND_16_BITS) for axis in [each for each in axes if each.fits(_BEYOND_16_BITS)][:1])
+    narrow = [axis for axis in axes if axis.fits(_BEYOND_16_BITS, 3 * _MOST_ELEMENTS)]
+    yield from (axis.stretched(_BEYOND_16_BITS) for axis in narrow[:1])
 
 
 def tiled(case: Case, unique_indices: bool) -> Case:
     """The last two axes both past a tile's edge, as far as the operator allows."""
     for position, length in enumerate((65, 33)):
         for axis in itertools.islice(axes_of(case, unique_indices), position, position + 1):
-            case = axis.stretched(length) if axis.fits(4 * length) else case
+            case = axis.stretched(length) if axis.fits(length, _MOST_ELEMENTS // 6) else case
     return case

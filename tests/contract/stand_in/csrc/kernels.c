@@ -109,7 +109,14 @@ static atomic_long kernels_run;
 void standInFailNextKernel(int code) { planted_failure = code; }
 long standInKernelsRun(void) { return kernels_run; }
 
-static int run(Job *job) {
+static int replay(void *data) {
+    Job *job = data;
+    copy(job, 0, job->to.data, job->from.data);
+    return 0;
+}
+
+static int run(Job *job, void *stream) {
+    if (standInCapture(stream, replay, job)) return 0;
     int code = atomic_exchange(&planted_failure, 0);
     if (!code) {
         copy(job, 0, job->to.data, job->from.data);
@@ -123,7 +130,7 @@ static int run(Job *job) {
     int name##GetWorkspaceSize(__VA_ARGS__, uint64_t *workspace, Job **job) {       \
         return plan(to, from, scalar, workspace, job);                              \
     }                                                                               \
-    int name(void *workspace, uint64_t size, Job *job, void *stream) { TRACE; return run(job); }
+    int name(void *workspace, uint64_t size, Job *job, void *stream) { TRACE; return run(job, stream); }
 
 KERNEL(aclnnInplaceCopy, from, NULL, Tensor *to, Tensor *from)
 KERNEL(aclnnCast, from, NULL, Tensor *from, int dtype, Tensor *to)
@@ -137,4 +144,4 @@ int aclnnComplexGetWorkspaceSize(Tensor *real, Tensor *imaginary, Tensor *to, ui
     second_halves.data += width(real->dtype);
     return plan(&second_halves, imaginary, NULL, workspace, job);
 }
-int aclnnComplex(void *workspace, uint64_t size, Job *job, void *stream) { TRACE; return run(job); }
+int aclnnComplex(void *workspace, uint64_t size, Job *job, void *stream) { TRACE; return run(job, stream); }

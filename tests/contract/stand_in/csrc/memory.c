@@ -77,8 +77,19 @@ int aclrtMemcpy(void *to, size_t room, const void *from, size_t size, int kind) 
     memmove(to, from, size);
     return 0;
 }
+
+typedef struct { void *to; size_t room; const void *from; size_t size; int kind; } Copy;
+static int replay_copy(void *data) {
+    Copy *copy = data;
+    return aclrtMemcpy(copy->to, copy->room, copy->from, copy->size, copy->kind);
+}
 int aclrtMemcpyAsync(void *to, size_t room, const void *from, size_t size, int kind, void *stream) {
-    return aclrtMemcpy(to, room, from, size, kind);
+    if (!standInIsCapturing(stream)) return aclrtMemcpy(to, room, from, size, kind);
+    Copy *copy = malloc(sizeof *copy);
+    if (!copy) return E_NO_MEMORY;
+    *copy = (Copy){to, room, from, size, kind};
+    standInCapture(stream, replay_copy, copy);
+    return 0;
 }
 
 int aclrtMemset(void *to, size_t room, int value, size_t size) {

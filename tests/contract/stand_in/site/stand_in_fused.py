@@ -16,7 +16,7 @@ import torch.nn.functional as F
 from torch.utils._pytree import tree_map_only
 
 KERNELS: dict[str, Callable[..., Any]] = {}
-# Autograd passes these to the backward operators, which recompute instead.
+# Autograd passes these to the backward operators, most of which recompute instead.
 _SAVED_RESULTS = frozenset({"rstd", "gelu", "softmax_max", "softmax_sum", "softmax_in", "attention_in"})
 
 
@@ -41,7 +41,8 @@ def _on_cpu(name: str, op: torch._ops.OpOverload) -> Callable[..., Any]:
                 raise RuntimeError(f"stand-in: {name} has no {key}")
         values = KERNELS[name](**{key: _double(given[key]) for key in taken})
         meta_args, meta_kwargs = tree_map_only(torch.Tensor, lambda tensor: tensor.to("meta"), (args, kwargs))
-        described = op(*meta_args, **meta_kwargs)
+        # The wheel's meta kernel for this one contradicts its schema, which an eager call on a card never meets.
+        described = given["input"] if name == "npu_geglu_grad" else op(*meta_args, **meta_kwargs)
         if isinstance(described, torch.Tensor):
             return _as_described(values, described)
         values = [*values, *[None] * (len(described) - len(values))]

@@ -11,7 +11,9 @@ import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import stand_in_capture
 import stand_in_controls
+import stand_in_fused
 import torch
 from torch._C._dynamo import eval_frame
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
@@ -33,7 +35,11 @@ def install() -> None:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", message="(?s).*Overriding a previously registered kernel")
         for name, op in _operators():
-            library.impl(op, _host_kernel(name, op), "PrivateUse1")
+            on_cpu = _matmul_backward if name == "matmul_backward" else op
+            library.impl(op, _host_kernel(name, op, on_cpu), "PrivateUse1")
+        _libraries.append(fused := torch.library.Library("npu", "IMPL"))
+        for name, op, on_cpu in stand_in_fused.operators():
+            fused.impl(op, _host_kernel(name, op, on_cpu), "PrivateUse1")
 
 
 def _operators() -> Iterator[tuple[str, torch._ops.OpOverload]]:
@@ -49,13 +55,14 @@ def _operators() -> Iterator[tuple[str, torch._ops.OpOverload]]:
                 yield name, op
 
 
-def _host_kernel(name: str, op: torch._ops.OpOverload) -> Callable[..., Any]:
+def _host_kernel(name: str, op: torch._ops.OpOverload, on_cpu: Callable[..., Any]) -> Callable[..., Any]:
     is_random = torch.Tag.nondeterministic_seeded in op.tags
-    on_cpu = _matmul_backward if name == "matmul_backward" else op
 
     def kernel(*args: Any, **kwargs: Any) -> Any:
         leaves = tree_leaves((args, kwargs))
         device = _device_of(name, leaves, kwargs.get("device"))
+        if stand_in_capture.is_capturing(device):
+            return stand_in_capture.capture(device, on_cpu, (args, kwargs), _HostCall(device, dropped=False).to_host)
         call = _HostCall(device, dropped=_queue_is_on() and not _passes_through_queue(device))
         host_args, host_kwargs = tree_map(call.to_host, (args, kwargs))
         with _seeded_from_device(device, leaves) if is_random else contextlib.nullcontext():

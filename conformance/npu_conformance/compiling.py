@@ -144,3 +144,5 @@ def forget_compiled_code() -> None:
         torch._dynamo.reset()
     if codecache := sys.modules.get("torch._inductor.codecache"):
         codecache.PyCodeCache.modules.clear()  # each holds its graph's constants, which would pass for a leak
+    if graph_trees := sys.modules.get("torch_npu.npu._graph_tree"):
+        graph_trees.reset_npugraph_trees()  # Dynamo's reset frees CUDA's graphs only

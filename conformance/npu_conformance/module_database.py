@@ -15,6 +15,9 @@ from torch.nn.utils.rnn import PackedSequence
 from npu_conformance.cases import Case
 from npu_conformance.dtypes import dtype_name
 
+# The CPU has no float16 or bfloat16 kernel for these, so PyTorch promises none.
+_FLOAT32_AT_LEAST = {"AvgPool3d", "LPPool3d", "LocalResponseNorm", "CTCLoss", "MultiLabelMarginLoss", "MultiMarginLoss"}
+
 
 @functools.cache
 def all_modules() -> list[ModuleKind]:
@@ -40,7 +43,13 @@ class ModuleKind:
     def dtypes(self) -> set[str]:
         """module_db lists the narrow floats for few modules, though the CPU computes nearly all in them."""
         listed = set(map(dtype_name, self.info.dtypes))
-        return listed | {"float16", "bfloat16"} if "float32" in listed else listed
+        narrows = "float32" in listed and self.name not in _FLOAT32_AT_LEAST
+        return listed | {"float16", "bfloat16"} if narrows else listed
+
+    @property
+    def compiles(self) -> bool:
+        """Dynamo refuses RNN, GRU and LSTM, whatever the device."""
+        return not issubclass(self.info.module_cls, torch.nn.RNNBase)
 
     def cases(self, dtype: torch.dtype, limit: int | None = None, gradients: bool = False) -> list[Case]:
         """module_db's samples. With a limit, an even spread of them."""

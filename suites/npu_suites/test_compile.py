@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import pytest
@@ -14,14 +15,17 @@ from npu_conformance.cases import Case
 from npu_conformance.checking import Checker
 from npu_conformance.comparing import Compare
 from npu_conformance.compile_records import recording
+from npu_conformance.dtypes import FLOATS
 from npu_suites.compile_patterns import PATTERNS
 from npu_suites.levels import full, names, standard
 from npu_suites.training import NETWORKS, check_training, loss_of
+from pytest_npu import npu_settings
 
 pytestmark = pytest.mark.compile
 
 Compile = Callable[..., Any]
 _SMOKE_PATTERNS = {("mul_sub", "float32"), ("mul_sub", "float16"), ("rms_norm_weight_gradient", "bfloat16")}
+_USUAL_DTYPES = {"test_pattern": ("float32", "float16"), "test_pattern_gradients": ("bfloat16",)}
 
 
 @pytest.fixture
@@ -32,18 +36,22 @@ def deterministic_algorithms() -> Iterator[Callable[[bool], None]]:
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
-    if metafunc.function is not test_pattern:
+    """Below the full level, each pattern has one dtype for gradients and two for values, unless others are asked for."""
+    usual = _USUAL_DTYPES.get(metafunc.function.__name__)
+    if usual is None:
         return
-    from pytest_npu import npu_settings
+    asked = npu_settings(metafunc.config).dtypes
 
-    floats = ("float32", "float16", "bfloat16")
-    dtypes = [dtype for dtype in floats if dtype in (npu_settings(metafunc.config).dtypes or floats)]
+    def level(name: str, dtype: str) -> Any:
+        if metafunc.function is test_pattern and (name, dtype) in _SMOKE_PATTERNS:
+            return ()
+        return standard if asked or dtype in usual else full
+
     pairs = [
-        pytest.param(
-            name, getattr(torch, dtype), id=f"{name}-{dtype}", marks=() if (name, dtype) in _SMOKE_PATTERNS else standard
-        )
+        pytest.param(name, getattr(torch, dtype), id=f"{name}-{dtype}", marks=level(name, dtype))
         for name in PATTERNS
-        for dtype in dtypes
+        for dtype in FLOATS
+        if not asked or dtype in asked
     ]
     nothing = [pytest.param(None, None, id="nothing", marks=pytest.mark.npu_deselect)]
     metafunc.parametrize(("pattern", "npu_dtype"), pairs or nothing)
@@ -57,9 +65,6 @@ def test_pattern(npu_checker: Checker, pattern: str, npu_dtype: torch.dtype, npu
     npu_checker.check(*PATTERNS[pattern].cases(npu_dtype))
 
 
-@standard
-@pytest.mark.npu_dtypes("float32", "bfloat16")
-@pytest.mark.parametrize("pattern", PATTERNS)
 def test_pattern_gradients(npu_checker: Checker, pattern: str, npu_dtype: torch.dtype, npu_backend: str) -> None:
     npu_checker.check(*PATTERNS[pattern].cases(npu_dtype, gradients=True))
 
@@ -146,7 +151,12 @@ def test_sizes_as_values(npu_compare: Compare) -> None:
 def test_another_layout_of_the_same_shape(npu_compare: Compare) -> None:
     """Code for contiguous, aligned inputs is not reused for others."""
     weight = torch.randn(35)
-    for x in (torch.randn(9, 35), torch.randn(9 * 35 + 1)[1:].view(9, 35), torch.randn(35, 9).t(), weight.expand(9, 35)):
+    for x in (
+        torch.randn(9, 35),
+        torch.randn(9 * 35 + 1)[1:].view(9, 35),
+        torch.randn(35, 9).t(),
+        weight.expand(9, 35),
+    ):
         npu_compare(scaled_rows, x, weight)
 
 
@@ -208,7 +218,7 @@ def returns_views(x: Tensor, y: Tensor) -> tuple[Tensor, ...]:
 
 
 def swaps(x: Tensor, y: Tensor) -> None:
-    kept = x.clone()
+    kept = -x  # not a clone, which stock Inductor drops even on the CPU, and so gets this wrong
     x.copy_(y)
     y.copy_(kept)
 
@@ -231,17 +241,19 @@ def test_mutation(npu_compare: Compare, mutation: str) -> None:
 
 
 @standard
-@pytest.mark.parametrize("relation", ["same", "overlapping", "disjoint"])
-def test_inputs_that_share_storage(npu_compare: Compare, relation: str) -> None:
-    """A write through one input shows in the other."""
+@pytest.mark.parametrize(("start", "rows"), [(0, 7), (4, 9), (11, 11)], ids=["same", "overlapping", "disjoint"])
+def test_inputs_that_share_storage(npu_checker: Checker, npu_compile: Compile, start: int, rows: int) -> None:
+    """A write through one input shows in the other. The shapes differ, since stock PyTorch's cache ignores offsets."""
 
     def writes_then_reads(x: Tensor, y: Tensor) -> Tensor:
         x.mul_(2)
         return x + y
 
-    base = torch.randn(18, 35)
-    x = base[:9]
-    npu_compare(writes_then_reads, x, {"same": x, "overlapping": base[4:13], "disjoint": base[9:]}[relation])
+    def on_views(base: Tensor, function: Compile = writes_then_reads) -> Tensor:
+        return function(base[:rows], base[start : start + rows])
+
+    case = Case("two views", on_views, (torch.randn(22, 35),))
+    npu_checker.check_call(case, partial(on_views, function=npu_compile(writes_then_reads)), None)
 
 
 @standard

@@ -22,8 +22,8 @@ pytestmark = [pytest.mark.compile, standard]
 GELU_FORMULAS = ("none", "tanh")
 
 
-def mul_sub(x: Tensor, y: Tensor) -> Tensor:
-    return x * y - x
+def dot_rows(x: Tensor, y: Tensor) -> Tensor:
+    return (x * y).sum(-1)
 
 
 @pytest.mark.npu_fresh_process  # it patches Dynamo for good
@@ -43,14 +43,14 @@ def test_shape_handling(
     shapes: list[tuple[int, int]],
     gears_used: int,
 ) -> None:
-    """Inputs are padded to a gear, or split above the largest, and outputs cut back. Each gear compiles once."""
+    """Each gear compiles once. A batch is padded or split, and put together again. A sequence only gains zeros."""
     features.require(npu_target, features.SHAPE_HANDLING)
     require_inductor(npu_target, npu_backend)
     options = {"enable_shape_handling": True, "shape_handling_configs": [dict(rule)] if rule else []}
     compare = npu_compare.using(dynamic=False, options=options)  # with fullgraph, torch_npu ignores the option
     with recording() as record:
         for shape in shapes:
-            compare(mul_sub, torch.randn(shape), torch.randn(shape))
+            compare(dot_rows, torch.randn(shape), torch.randn(shape))
     assert record.graphs == gears_used
 
 
@@ -59,10 +59,6 @@ def test_shape_handling(
 def test_changing_the_deterministic_level(npu_target: Target, npu_backend: str, npu_compare: Compare) -> None:
     """Results stay right. ascendc generates other code for each level, so it must compile once for each."""
     features.require(npu_target, features.DETERMINISTIC_LEVELS)
-
-    def dot_rows(x: Tensor, y: Tensor) -> Tensor:
-        return (x * y).sum(-1)
-
     compiles = []
     for level in (0, 1, 2, 1, 0):
         npu_target.module.set_deterministic_level(level)

@@ -105,20 +105,18 @@ def test_an_input_that_is_written_to(npu_compare: Compare, overhead: dict[str, A
 
 
 @standard
-def test_one_graph_feeds_another(npu_checker: Checker, npu_compile: Compile, overhead: dict[str, Any]) -> None:
+def test_one_graph_feeds_another(npu_compare: Compare, overhead: dict[str, Any]) -> None:
     """The graphs share a memory pool, and the second must not overwrite an output of the first that is still alive."""
+    graph_break = torch.compiler.disable(lambda: None)
 
-    def squared_sum(x: Tensor, y: Tensor) -> Tensor:
-        return (x + y).square()
+    def chain(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+        middle = x * y - x
+        graph_break()
+        return middle, (middle + y).square()
 
-    def chain(x: Tensor, y: Tensor, first: Compile = mul_sub, second: Compile = squared_sum) -> tuple[Tensor, Tensor]:
-        middle = first(x, y)
-        return middle, second(middle, y)
-
-    first, second = npu_compile(mul_sub, **overhead), npu_compile(squared_sum, **overhead)
-    for call in range(CALLS_UNTIL_STEADY + 2):
-        case = Case(f"call {call + 1}", chain, pair())
-        npu_checker.check_call(case, lambda x, y: chain(x, y, first, second), None)
+    compare = npu_compare.using(**{**overhead, "fullgraph": False})
+    for _ in range(CALLS_UNTIL_STEADY + 2):
+        compare(chain, *pair())
 
 
 @standard

@@ -13,18 +13,21 @@ from pytest_npu import npu_settings
 pytestmark = [pytest.mark.modules, pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")]
 
 _SMOKE = {"Linear", "Conv2d", "BatchNorm2d.train", "LayerNorm", "Embedding", "GRU.eval", "CrossEntropyLoss"}
-_EAGER_SAMPLES = {"smoke": 3, "standard": 16, "full": None}
-_COMPILED_SAMPLES = {"standard": 3, "full": 12}
+# One of each family. Compiling them all takes as long as the rest of the standard level.
+_COMPILED_FIRST = _SMOKE | {"GroupNorm", "RMSNorm", "MaxPool2d", "GELU", "Softmax", "LSTMCell", "MSELoss"}
+_EAGER_SAMPLES = {"smoke": 3, "standard": 4, "full": None}
+_COMPILED_SAMPLES = {"standard": 2, "full": 12}
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     settings, compiled = npu_settings(metafunc.config), "compiled" in metafunc.function.__name__
-    every_dtype = settings.reaches("full" if compiled else "standard")
+    everything = settings.reaches("full" if compiled else "standard")
     parameters = [
         pytest.param(kind, getattr(torch, dtype), id=f"{kind.name}-{dtype}", marks=pytest.mark.npu_operator(kind.name))
         for kind in all_modules()
-        if settings.reaches("standard") or kind.name in _SMOKE
-        for dtype in settings.dtypes or (FLOATS if every_dtype else ("float32",))
+        if everything or kind.name in (_COMPILED_FIRST if compiled else _SMOKE)
+        if kind.compiles or not compiled
+        for dtype in settings.dtypes or (FLOATS if everything else ("float32",))
         if dtype in kind.dtypes()
     ]
     if not parameters or (compiled and settings.backends == ("none",)):

@@ -49,7 +49,7 @@ def test_lent_weights_are_given_back(npu_checker: Checker, layer: str) -> None:
     """functional_call uses the weights that it is given, and the next ordinary call the module's own."""
 
     def lend(module: nn.Module, lender: nn.Module, x: Tensor) -> dict[str, Any]:
-        lent = dict(lender.named_parameters())
+        lent = {name: weight.clone() for name, weight in lender.named_parameters()}  # no longer Parameters
         return {"before": module(x), "lent": torch.func.functional_call(module, lent, (x,)), "after": module(x)}
 
     def never_lend(module: nn.Module, lender: nn.Module, x: Tensor) -> dict[str, Any]:

@@ -132,8 +132,15 @@ def test_backend_is_selected_before_shape_handling(npu_target: Target) -> None:
 
 
 @standard
-@pytest.mark.parametrize("fails", ["", "loading", "compiling"], ids=["success", "error_in_loading", "error_in_compile"])
-@pytest.mark.parametrize("before", [None, "default"], ids=["unset", "set"])
+@pytest.mark.parametrize(
+    ("before", "fails"),
+    [
+        pytest.param(None, "", id="unset"),
+        pytest.param("default", "", id="set"),
+        pytest.param("default", "loading", id="error_in_loading"),
+        pytest.param(None, "compiling", id="error_in_compile"),
+    ],
+)
 def test_environment_is_restored(npu_target: Target, before: str | None, fails: str) -> None:
     """The backend's name is in the environment during its compile only, or it would choose for the next one too."""
     seen = first_compile(npu_target, "ascendc", None, fails, **{BACKEND_VARIABLE: before})

@@ -21,6 +21,7 @@ def register() -> None:
     for key in ("AutogradPrivateUse1", "PrivateUse1"):  # above autograd, the cells need no backward of their own
         _library.impl("_thnn_fused_lstm_cell", _lstm_cell, key)
         _library.impl("_thnn_fused_gru_cell", _gru_cell, key)
+        _library.impl("_has_compatible_shallow_copy_type", _can_swap_data, key)
 
 
 def _via_cpu(operator: Callable[..., Any], first: Tensor, *rest: Any, **kwargs: Any) -> Any:
@@ -84,6 +85,13 @@ def _dropout(x: Tensor, p: float, train: bool | None) -> tuple[Tensor, Tensor]:
         return x.clone(), torch.ones_like(x, dtype=torch.bool)
     keep = torch.empty_like(x, dtype=torch.bool).bernoulli_(1 - p)
     return x * keep * (0.0 if p == 1 else 1 / (1 - p)), keep
+
+
+def _can_swap_data(old: Tensor, new: Tensor) -> bool:
+    """PyTorch's own list lacks PrivateUse1, so Module.to would replace parameters instead of moving them."""
+    keys = [torch._C._dispatch_keys(tensor) for tensor in (old, new)]
+    dense = (torch._C.DispatchKey.CPU, torch._C.DispatchKey.PrivateUse1)
+    return keys[0] == keys[1] or all(any(map(each.has, dense)) for each in keys)
 
 
 def _biased(gates: Tensor, bias: Tensor | None) -> Tensor:

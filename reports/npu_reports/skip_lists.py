@@ -57,6 +57,8 @@ def _documents(path: Path) -> list[tuple[int | None, Any]]:
 
 
 def _skips_of(document: Any) -> list[Skip]:
+    if isinstance(document, list) and all(isinstance(record, dict) for record in document):  # JSON lines, joined
+        return [skip for record in document for skip in _skips_of(record)]
     if not isinstance(document, dict):
         raise ValueError(f"expected {_FORMATS}, but found {json.dumps(document):.60}.")
     if "nodeid" in document:

@@ -83,6 +83,7 @@ def test_json_lines(imported, capsys, encoding):
     assert entry_of(NODE).reason == "Skipped in skips.json"
     assert entry_of(f"{FILE}::TestPool::test_avg").reason == "hangs"
     assert "2 entries imported" in capsys.readouterr().out
+    assert imported(lines)(NODE)
 
 
 @pytest.mark.parametrize(

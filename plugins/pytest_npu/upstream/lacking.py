@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 import unittest
 from typing import Any, NoReturn
@@ -42,11 +41,13 @@ def skip(reason: str) -> NoReturn:
 class Lacking:
     """A file may define its kernels with this as it is imported. Only the tests that use them are skipped."""
 
+    collecting = False
+
     def __init__(self, reason: str) -> None:
         self._reason = reason
 
     def __call__(self, *args: Any, **kwargs: Any) -> Lacking:
-        if "PYTEST_CURRENT_TEST" in os.environ:
+        if not Lacking.collecting:
             skip(self._reason)
         return self
 

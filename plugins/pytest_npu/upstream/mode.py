@@ -15,6 +15,7 @@ from pytest_npu import runtime
 from pytest_npu.plans import KEEPS_MEMORY, USED_DEVICE
 from pytest_npu.settings import npu_settings
 from pytest_npu.upstream.importing import HELPERS, Importer
+from pytest_npu.upstream.lacking import Lacking
 
 if TYPE_CHECKING:
     from pytest_npu.upstream.default_device import DefaultDevice
@@ -56,6 +57,14 @@ class UpstreamMode:
             from pytest_npu.upstream.default_device import DefaultDevice
 
             self._default_device = DefaultDevice(self._runtime.devices[0])
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_make_collect_report(self) -> Generator[None, object, object]:
+        before, Lacking.collecting = Lacking.collecting, True
+        try:
+            return (yield)
+        finally:
+            Lacking.collecting = before
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_pycollect_makemodule(self, module_path: Path) -> None:

@@ -6,8 +6,9 @@ checked at marked places where a reference would double the memory.
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,16 +19,16 @@ from torch.nn import functional
 
 from npu_conformance.errors import CheckFailed
 from npu_reports.outcomes import Outcome
-from npu_suites.levels import full, names
 
 pytestmark = pytest.mark.large
 
 SLACK = 64 << 20  # bytes, for small tensors and the allocator's rounding
 
 
-def gated(value: object, name: str, card: float, host: float, *marks: pytest.MarkDecorator) -> Any:
+def gated(*values: object, name: str, level: str, card: float, host: float) -> Any:
+    """`card` and `host` are in bytes. Give the test no other level mark: of two, only one would count."""
     gate = pytest.mark.large_tensor(card + SLACK, host=host + SLACK)
-    return pytest.param(value, id=name, marks=[gate, *marks])
+    return pytest.param(*values, id=name, marks=[gate, pytest.mark.npu_level(level)])
 
 
 def require(what: str, found: object, expected: object) -> None:
@@ -40,6 +41,7 @@ def require(what: str, found: object, expected: object) -> None:
 # Adaptive pooling
 
 TALL = 2**17 + 1  # two rows to a block still make more than 65,535 blocks
+WIDTHS = {"narrow": 2, "wide": 32}  # the number of channels too
 RELATIVE_ERROR = 2**-13  # Ascend's published bound for float32. No absolute one: a gradient here may be 1e-5
 
 
@@ -54,10 +56,14 @@ class Pooling:
         return 4 * self.channels * max(math.prod(self.source), math.prod(self.result))
 
 
-def poolings(channels: int, width: int, name: str, *marks: pytest.MarkDecorator) -> list[Any]:
+def poolings() -> Iterator[Any]:
     """A tall result makes the forward launch large, and a tall source the backward one."""
-    tall = {"result": Pooling(channels, (16, 16), (TALL, width)), "source": Pooling(channels, (TALL, width), (8, 2))}
-    return [gated(each, f"{name}_tall_{side}", 8 * each.nbytes, 8 * each.nbytes, *marks) for side, each in tall.items()]
+    for kind, (width, side), strides in itertools.product(("avg", "max"), WIDTHS.items(), ("contiguous", "nhwc")):
+        level = "full" if width == "wide" else "smoke" if (kind, strides) == ("avg", "nhwc") else "standard"
+        tall = {"result": Pooling(side, (16, 16), (TALL, side)), "source": Pooling(side, (TALL, side), (8, 2))}
+        for which, pooling in tall.items():
+            name, needs = f"{kind}-{width}_tall_{which}-{strides}", 8 * pooling.nbytes
+            yield gated(kind, pooling, strides, name=name, level=level, card=needs, host=needs)
 
 
 def require_close(what: str, found: torch.Tensor, expected: torch.Tensor) -> None:
@@ -72,9 +78,7 @@ def require_close(what: str, found: torch.Tensor, expected: torch.Tensor) -> Non
 
 
 @pytest.mark.parametrize("direction", ["forward", "backward"])
-@pytest.mark.parametrize("strides", names(("contiguous", "nhwc"), smoke=["nhwc"]))
-@pytest.mark.parametrize("pooling", [*poolings(2, 2, "narrow"), *poolings(32, 32, "wide", full)])
-@pytest.mark.parametrize("kind", names(("avg", "max"), smoke=["avg"]))
+@pytest.mark.parametrize(("kind", "pooling", "strides"), list(poolings()))
 def test_adaptive_pooling(npu_device: torch.device, kind: str, pooling: Pooling, strides: str, direction: str) -> None:
     """NHWC strides are made by `permute`, because torch_npu rejects the name `channels_last`."""
     pool: Callable[..., torch.Tensor] = getattr(functional, f"adaptive_{kind}_pool2d")
@@ -106,9 +110,9 @@ BEYOND = 2**31 + 2 * ROW
 
 def counts(card: float, host: float = 0) -> pytest.MarkDecorator:
     """The arguments are bytes for each element."""
-    modest, beyond = 2**20 + 2 * ROW, BEYOND
-    sizes = [gated(modest, "modest", card * modest, host * modest)]
-    return pytest.mark.parametrize("count", [*sizes, gated(beyond, "past_int32", card * beyond, host * beyond, full)])
+    sizes = [("modest", "smoke", 2**20 + 2 * ROW), ("past_int32", "full", BEYOND)]
+    cases = [gated(count, name=name, level=level, card=card * count, host=host * count) for name, level, count in sizes]
+    return pytest.mark.parametrize("count", cases)
 
 
 def marks_in(count: int) -> dict[int, int]:
@@ -172,7 +176,7 @@ def test_casting(npu_device: torch.device, count: int) -> None:
 
 
 @counts(card=1.5, host=2.5)
-@pytest.mark.parametrize("format", names(("zip", "legacy"), smoke=["zip"]))
+@pytest.mark.parametrize("format", ["zip", "legacy"])
 def test_saving(npu_device: torch.device, tmp_path: Path, count: int, format: str) -> None:
     path = tmp_path / "large.pt"
     try:

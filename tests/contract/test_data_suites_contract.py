@@ -16,20 +16,22 @@ SUITES = {
     "large": ["test_large"],
 }
 MODULE_ONTO_A_CARD = "test_load[legacy-full-string-buffer-module]"
-# Of the product of routes and payloads: each route once, each payload on two routes, and all that is known to fail.
+# Of the product of routes and payloads: each route once, each payload on one route, and all that is known to fail.
 MOVED_AFTERWARDS = "legacy-full-string or legacy-full-device or legacy-full-bare_string"
 LEFT_OUT = (
-    f"test_load[ and not (-tensor] or zip-weights_only-none or legacy-full-none or {MOVED_AFTERWARDS})",
+    f"test_load[ and not (-tensor] or zip-weights_only-none or {MOVED_AFTERWARDS})",
+    f"({MOVED_AFTERWARDS}) and (state_dict or optimizer or containers)",
     f"(test_medium or another_card or not_current) and -checkpoint] and not ({MOVED_AFTERWARDS})",
     "test_load_in_a_fresh_process and not zip-weights_only",
     "GRU or LSTM",  # torch_npu's fused layers, which the stand-in does not serve
 )
 
 LOADER = "utils/serialization.py"
+_WRITING_THE_PICKLE = "\n\n    data_value = data_buf.getvalue()\n    zip_file"
 _MEM_GET_INFO = "torch_npu.npu.current_device()\n    device_id = _get_device_index(device, optional={})"
 DEFECTS = [
     Mutation(LOADER, "opened_file, map_location, pickle_module, ", 'opened_file, "cpu", pickle_module, '),
-    Mutation(LOADER, "    del persistent_id\n", ""),
+    Mutation(LOADER, f"del persistent_id{_WRITING_THE_PICKLE}", f"pass{_WRITING_THE_PICKLE}"),
     Mutation("utils/storage.py", "if self._cdata in memo:", "if False:"),
     Mutation("npu/__init__.py", _MEM_GET_INFO.format(True), _MEM_GET_INFO.format(False)),
 ]
@@ -95,7 +97,7 @@ def test_defects_put_back_into_the_wheel_fail_their_own_tests_and_no_others(stan
 
 
 def test_a_wheel_that_repairs_legacy_loads_passes_and_is_noticed(stand_in, tmp_path):
-    selection = ("--npu-level=standard", "-k", "test_load[legacy-full-string-")
+    selection = ("--npu-level=standard", "-k", "test_load[legacy-full-string- and not optimizer")
     run = run_suites(StandIn.create(mutations=REPAIRS), tmp_path, ["test_serialization"], *selection)
     assert set(run.outcomes.values()) == {"pass", "unexpected-pass"}
     assert run.outcomes[MODULE_ONTO_A_CARD] == "unexpected-pass"

@@ -1,4 +1,4 @@
-"""The serialization suite fails under planted faults, with an example that is small and that a seed replays."""
+"""The serialization suite fails under planted faults, and shrinks the example that shows one."""
 
 import re
 

@@ -111,9 +111,12 @@ def _smoke_dtypes(op: Operator, kind: set[str], usual: tuple[str, ...]) -> tuple
 
 def _compiled_dtypes(op: Operator, kind: set[str], usual: tuple[str, ...]) -> tuple[str, ...]:
     """A compile costs as much as a hundred eager tests, so the standard level chooses. --npu-dtype overrides this."""
+    if "gradients" in kind:
+        is_trained = op.name in _SMOKE or op.is_reduction or op.name.startswith("nn.functional.")
+        return usual[: 3 if op.name in _SMOKE_WITH_GRADIENTS else int(is_trained)]
     if op.name in _SMOKE and "nonfinite" not in kind:
         return (*usual[:3], _in_turn(op, usual[3:]))
-    if kind & {"gradients", "nonfinite"} or not (op.arity or op.is_reduction):
+    if "nonfinite" in kind or not (op.arity or op.is_reduction):
         return usual[:1]
     return usual[0], _in_turn(op, usual[1:])
 

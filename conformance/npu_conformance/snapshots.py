@@ -96,7 +96,8 @@ def bits(on_host: torch.Tensor) -> bytes:
 def require_same(actual: Snapshot, expected: Snapshot, what: str) -> None:
     """Raises CheckFailed: `wrong-eager` if any value differs, and `fail` if only types, devices or layouts do."""
     __tracebackhide__ = True
-    wrong, other = [], []
+    wrong: list[str] = []
+    other: list[str] = []
     for path in {**expected, **actual}:
         if path not in actual or path not in expected:
             wrong.append(f"{path} is {'missing' if path in expected else 'new'}")

@@ -150,5 +150,5 @@ def check_trip(route: Route, recipe: Recipe, home: torch.device, card: torch.dev
     assert not _storages(original) & _storages(returned), "the copy shares memory with the original"
 
 
-def _storages(value: Any) -> set[object]:
+def _storages(value: Any) -> set[tuple[torch.device, int] | None]:
     return {storage_identity(part) for _, part in parts(value) if isinstance(part, torch.Tensor)} - {None}

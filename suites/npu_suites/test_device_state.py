@@ -76,6 +76,7 @@ def test_generators_do_not_disturb_each_other(npu: Any, npu_device: torch.device
 @standard
 def test_recomputation_draws_the_same_dropout_mask(npu_device: torch.device) -> None:
     """Activation checkpointing relies on `fork_rng` and on the device's saved state."""
+    rand(npu_device)  # so that the state is more than a seed
     x = torch.ones(256, device=npu_device, requires_grad=True)
     y = checkpoint(nn.functional.dropout, x, use_reentrant=False)
     y.sum().backward()

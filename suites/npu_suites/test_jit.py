@@ -162,7 +162,7 @@ def test_saved_module(npu_device: torch.device, map_location: str) -> None:
     """A scripted module comes back from `torch.jit.save` with its weights where they belong, and runs there."""
     module = torch.nn.Sequential(torch.nn.Linear(6, 3), torch.nn.Tanh()).requires_grad_(False)
     x = torch.randn(4, 6)
-    expected, weight = module(x), module[0].weight.clone()
+    expected, weight = module(x), module.state_dict()["0.weight"].clone()
     buffer = io.BytesIO()
     torch.jit.save(scripting.script(module.to("cpu" if map_location == "card" else npu_device)), buffer)
     location = {"none": None, "cpu": torch.device("cpu"), "card": npu_device}[map_location]

@@ -38,6 +38,8 @@ CATCHES = [
     ),
     *of(
         "state",
+        ("seed-ignored", "a_seed_repeats_its_numbers[randn]", "fail", "[first, second]"),
+        ("rng-state-rewinds", "recomputation_draws_the_same_dropout_mask", "fail", "y.tolist()"),
         ("rng-state-rewinds", "a_restored_state_goes_on_where_it_was_taken[randn]", "fail", "== expected"),
         ("stream-stays", "a_stream_is_current_only_inside_its_block", "fail", "== before"),
         ("wrong-element:add", "work_stays_on_a_card_that_is_not_current", "fail", "[1, 2, 5, 10]"),

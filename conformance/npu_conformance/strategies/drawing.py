@@ -119,8 +119,8 @@ def checkpoints(
     values: SearchStrategy[Values] = _ANY_VALUES, floats: SearchStrategy[Values] = _FLOAT_VALUES, objects: bool = True
 ) -> SearchStrategy[Recipe]:
     """Containers of all the other kinds. Without `objects`, only of those that `weights_only` loads."""
-    leaves = [tensors(values), views(values), shared_views(values), parameters(floats), state_dicts(floats)]
-    leaves += [tensors(values).map(recipes.Repeated)]
+    leaves: list[SearchStrategy[Recipe]] = [tensors(values), views(values), shared_views(values), parameters(floats)]
+    leaves += [state_dicts(floats), tensors(values).map(recipes.Repeated)]
     leaves += [modules(floats), records(tensors(values))] * objects
     return containers(st.one_of(leaves))
 

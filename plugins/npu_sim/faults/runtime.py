@@ -259,6 +259,11 @@ FAULTS.append(("double-free", "the second `empty_cache` after a matrix product a
 # State
 
 
+@_fault("seed-ignored", "`torch.manual_seed` leaves the cards' generators as they are", "torch.npu.manual_seed_all")
+def _seed_ignored(fire: Fire, real: Real, seed: int) -> None:
+    fire()
+
+
 @_fault("rng-state-rewinds", "`set_rng_state` restores the seed, but not the position", "torch.npu.set_rng_state")
 def _rng_state_rewinds(fire: Fire, real: Real, state: Tensor, device: Any = "npu") -> None:
     import torch

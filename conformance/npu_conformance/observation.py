@@ -118,7 +118,7 @@ def gradient_weights(output: torch.Tensor, position: int) -> torch.Tensor:
     """The gradient that flows into an output: the same at every place, since each float dtype holds it exactly."""
     generator = torch.Generator().manual_seed(position)
     steps = torch.randint(0, 128, output.shape, generator=generator, device=CPU)
-    return ((steps // 2 + 32) * (steps % 2 * 2 - 1)).to(output.dtype) / 64
+    return ((steps // 2 + 32) * (steps % 2 * 2 - 1) / 64).to(output.dtype)
 
 
 def _to_host(value: Any) -> Any:

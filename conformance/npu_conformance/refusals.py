@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import torch
 
-from npu_conformance.cases import Case
+from npu_conformance.cases import Case, named_tensors
 from npu_conformance.errors import CheckFailed, first_line
 from npu_conformance.host_modes import on_host
 from npu_conformance.placement import CPU, Place, place_arguments
@@ -45,6 +45,8 @@ def check_refused(target: Target, device: torch.device, calls: Sequence[BadCall]
 
 
 def _cpu_refuses(call: BadCall, device: torch.device) -> bool:
+    if any(tensor.is_meta for tensor in named_tensors(call.case.args, call.case.kwargs).values()):
+        return False  # it is about two devices, and the CPU is one
     args, kwargs = place_arguments(call.case, Place(CPU))
     try:
         with on_host(wide=False, device_type=device.type):

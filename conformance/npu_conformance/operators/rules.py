@@ -98,6 +98,10 @@ def _raising(exponent: int) -> Rule:
     return Rule("an integer power is defined for exponents from 0, and compared for small ones", change_case=limit)
 
 
+def _dense_out(case: Case) -> Case | None:
+    return case if all(out.is_contiguous() for out in case.kwargs.get("out", ())) else None
+
+
 def _small_factors(case: Case) -> Case:
     return _limiting(1, lambda x: x.fmod(11))(_limiting(0, lambda x: x.fmod(11))(case))
 
@@ -164,6 +168,12 @@ _ROWS: list[tuple[str, Rule]] = [
         Rule(
             "in half types PyTorch picks the accumulator by the type of the device, so those are left out",
             dtypes=frozenset({"float32", "float64"}),
+        ),
+    ),
+    (
+        "linalg.lu lu_unpack",
+        Rule(
+            "the CPU's kernel writes out of bounds to a strided out=, so there is no reference", change_case=_dense_out
         ),
     ),
     ("lcm", Rule("a multiple that overflows has no defined result", change_case=_small_factors)),

@@ -26,7 +26,7 @@ _FIXED_VALUES = Names(
     F.ctc_loss F.max_unpool* F.embedding_bag F.one_hot F.multilabel_margin_loss F.fractional_max_pool*
     F.multi_head_attention_forward F.linear_cross_entropy* *_backward*
     bincount unravel_index histc histogram* searchsorted bucketize repeat_interleave combinations multinomial bernoulli
-    normal* linspace* logspace* istft hash_tensor special.*_polynomial_*
+    normal* linspace* logspace* istft hash_tensor special.*_polynomial_* special.zeta
     """
 )
 # Internal entry points trust their caller to have checked shapes, and write out of bounds. Public ones cover them.

@@ -3,6 +3,7 @@
 
 def bind(channel):  # type: ignore[no-untyped-def]  # execnet refuses a function that names anything outside itself
     import ctypes
+    import functools
     import os
     import signal
     import subprocess
@@ -23,6 +24,5 @@ def bind(channel):  # type: ignore[no-untyped-def]  # execnet refuses a function
     ends = os.pipe()
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     subprocess.call(["/bin/sh", "-c", "exec 3<&0; (read _ <&3; kill -KILL 0) &"], stdin=ends[0], **quiet)
-    os.close(ends[0])
-    os.register_at_fork(after_in_child=open(ends[1], "wb").close)  # noqa: SIM115
+    os.register_at_fork(after_in_child=functools.partial(os.dup2, *ends, inheritable=False))  # a fork lets go of it
     channel.send(os.getpid())

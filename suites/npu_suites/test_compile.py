@@ -36,7 +36,7 @@ def deterministic_algorithms() -> Iterator[Callable[[bool], None]]:
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
-    """Below the full level, each pattern has one dtype for gradients and two for values, unless others are asked for."""
+    """Below the full level, a pattern is compiled in its usual dtypes alone, unless others are asked for."""
     usual = _USUAL_DTYPES.get(metafunc.function.__name__)
     if usual is None:
         return

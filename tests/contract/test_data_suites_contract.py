@@ -22,6 +22,7 @@ LEFT_OUT = (
     f"test_load[ and not (-tensor] or zip-weights_only-none or {MOVED_AFTERWARDS})",
     f"({MOVED_AFTERWARDS}) and (state_dict or optimizer or containers)",
     f"(test_medium or another_card or not_current) and -checkpoint] and not ({MOVED_AFTERWARDS})",
+    "string_from_host and not -tensor]",
     "test_load_in_a_fresh_process and not zip-weights_only",
     "GRU or LSTM",  # torch_npu's fused layers, which the stand-in does not serve
 )

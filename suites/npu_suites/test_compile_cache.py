@@ -46,17 +46,21 @@ def arguments(npu_target: Target, npu_backend: str, npu_checker: Checker) -> dic
     return npu_target.compile_arguments(npu_backend, {"fullgraph": True, "options": USING_THE_CACHE})
 
 
-def check_hit(seen: dict[str, Any], constant: str, device: torch.device) -> None:
+def check_hit(seen: dict[str, Any], constant: str, device: torch.device, arguments: dict[str, Any]) -> None:
+    """Constants are where a compile without the cache puts them. Some releases of torch keep them all on the host."""
     assert seen["cache"] == {"hit": 1, "miss": 0, "bypass": 0}
-    if constant == "created_on_device":  # the other is on the CPU by right, unless the compiler folds the move
-        assert set(seen["constants"]) == {str(device)}
+    options = {**arguments["options"], "fx_graph_cache": False}
+    uncached = compile_anew(constant, str(device), {**arguments, "options": options})
+    assert uncached["constants"] and not uncached["cache"]["hit"]
+    assert seen["constants"] == uncached["constants"]
     assert (seen["device"], seen["values"]) == (str(device), ORDER)
 
 
 @pytest.mark.parametrize("constant", names(FUNCTIONS, smoke={"created_on_device"}))
 def test_hit_in_the_same_process(npu_device: torch.device, arguments: dict[str, Any], constant: str) -> None:
-    compile_anew(constant, str(npu_device), arguments)
-    check_hit(compile_anew(constant, str(npu_device), arguments), constant, npu_device)
+    for _ in range(2):
+        seen = compile_anew(constant, str(npu_device), arguments)
+    check_hit(seen, constant, npu_device, arguments)
 
 
 @standard
@@ -67,4 +71,4 @@ def test_hit_in_a_new_process(
     # The first is new too, since what earlier tests did to this process can enter the key.
     for _ in range(2):
         seen = call_fresh(npu_target, compile_anew, constant, str(npu_device), arguments, environment=NO_DEBUGGING)
-    check_hit(seen, constant, npu_device)
+    check_hit(seen, constant, npu_device, arguments)

@@ -1,11 +1,13 @@
 /* Graph capture. Work that is launched on a capturing stream is kept instead of done, and each replay does it.
- * One capture at a time. A stream joins it by waiting for an event that was recorded inside it. */
+ * One capture at a time. A stream joins it by waiting for an event that was recorded inside it.
+ * torch_npu's external events are words of memory: a replay stops at one until it is written from outside. */
 #include <stdint.h>
 #include <stdlib.h>
 
 #include "stand_in.h"
 
-typedef struct Task { struct Task *next; Work work; void *data; double *awaited; } Task;
+typedef struct Task { struct Task *next; Work work; void *data; uint64_t *awaited; } Task;
+typedef struct { uint64_t *word, value; } Write;
 typedef struct { Task *first, *last; } Graph;
 typedef struct Member { struct Member *next; void *handle; } Member;
 
@@ -45,7 +47,7 @@ static int run_from(Task *task) {
 }
 
 static int run_graph(void *graph) { return run_from(((Graph *)graph)->first); }
-static int clear_event(void *event) { return *(double *)event = 0; }
+static int write_word(void *write) { *((Write *)write)->word = ((Write *)write)->value; return 0; }
 
 int standInAnyCapture(void) { return captured || group; }
 int standInIsCapturing(void *stream) { return recipient(stream) != NULL; }
@@ -55,21 +57,38 @@ int standInCapture(void *stream, Work work, void *data) {
     return graph && append(graph, work, data);
 }
 
-int event_recorded(double *event, void *stream) {
-    if (*find(stream)) return join(event), 0;
+int event_recorded(void *event, void *stream) {
+    if (*find(stream)) join(event);
+    return 0;
+}
+
+int aclrtStreamWaitEvent(void *stream, void *event) {
+    TRACE;
+    if (*find(event)) join(stream);
+    return 0;
+}
+
+/* torch_npu waits for 1 and no other value. */
+int aclrtValueWait(uint64_t *word, uint64_t value, uint32_t flags, void *stream) {
+    TRACE;
+    if (*find(stream)) append(captured, NULL, NULL)->awaited = word;
+    return 0;
+}
+
+int aclrtValueWrite(uint64_t *word, uint64_t value, uint32_t flags, void *stream) {
+    TRACE;
+    if (*find(stream)) {
+        Write *write = malloc(sizeof *write);
+        if (!write) return E_NO_MEMORY;
+        *write = (Write){word, value};
+        append(captured, write_word, write);
+        return 0;
+    }
+    *word = value;
     Task *resumed = stalled;
     stalled = NULL;
     return run_from(resumed);
 }
-
-int aclrtStreamWaitEvent(void *stream, double *event) {
-    TRACE;
-    if (*find(event)) join(stream);
-    else if (*find(stream)) append(captured, NULL, NULL)->awaited = event;
-    return 0;
-}
-
-int aclrtResetEvent(void *event, void *stream) { TRACE; standInCapture(stream, clear_event, event); return 0; }
 
 int aclmdlRICaptureBegin(void *stream, int mode) {
     TRACE;

@@ -86,7 +86,7 @@ int aclrtStreamQuery(void *stream, int *busy) { *busy = 0; return 0; }
 IGNORE(aclFinalize) IGNORE(aclrtResetDevice) IGNORE(aclrtDeviceEnablePeerAccess)
 IGNORE(aclrtSynchronizeDevice) IGNORE(aclrtSynchronizeStream) IGNORE(aclrtSynchronizeEvent)
 IGNORE(aclrtSynchronizeStreamWithTimeout) IGNORE(aclrtSynchronizeDeviceWithTimeout) IGNORE(HcclSetConfig)
-IGNORE(aclrtDestroyStream) IGNORE(aclrtDestroyStreamForce)
+IGNORE(aclrtResetEvent) IGNORE(aclrtDestroyStream) IGNORE(aclrtDestroyStreamForce)
 IGNORE(aclrtSetDeviceSatMode) IGNORE(aclrtSetOpExecuteTimeOut) IGNORE(aclrtSetOpWaitTimeout)
 IGNORE(aclrtSetStreamFailureMode) IGNORE(aclrtCtxSetSysParamOpt) IGNORE(aclSetCompileopt)
 IGNORE(aclrtSetStreamOverflowSwitch) IGNORE(MsprofRegisterCallback)

@@ -30,5 +30,5 @@ int current_card(void);
 typedef int (*Work)(void *data);
 int standInCapture(void *stream, Work work, void *data);
 int standInIsCapturing(void *stream);
-/* Lets a replay go on that has been waiting for this event. */
-int event_recorded(double *event, void *stream);
+/* An event that is recorded inside a capture brings the streams that wait for it into that capture. */
+int event_recorded(void *event, void *stream);

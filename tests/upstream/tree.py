@@ -55,6 +55,7 @@ WITH_DEFAULT_DEVICE = [
     "TestNoDevice::test_scripted_factories",
     "TestNoDevice::test_scripted_on_import",
     "TestNoDevice::test_scripted_module",
+    "TestNoDevice::test_scripted_class",
     "TestNoDevice::test_compiled_from_text",
     "TestNoDevice::test_named_device_is_kept",
     "TestToldItsDevicePRIVATEUSE1::test_references_stay_on_the_cpu_npu",

@@ -53,8 +53,10 @@ def _methods_of(module: Any) -> list[Any]:
 
 
 def _methods_of_class(class_type: Any, qualified_name: str, definition: Any, *_: Any) -> list[Any]:
-    functions = torch.jit._state._python_cu.get_functions()
-    return [each for each in functions if each.qualified_name.rpartition(".")[0] == class_type.qualified_name()]
+    unit: Any = torch.jit._state._python_cu
+    return [
+        each for each in unit.get_functions() if each.qualified_name.rpartition(".")[0] == class_type.qualified_name()
+    ]
 
 
 def place_factories(graph: Any, device: torch.device) -> None:

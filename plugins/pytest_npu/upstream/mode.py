@@ -7,7 +7,7 @@ import re
 import sys
 from collections.abc import Generator
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
@@ -115,4 +115,5 @@ class UpstreamMode:
 def _scripted_functions() -> int:
     import torch
 
-    return len(torch.jit._state._python_cu.get_functions())
+    unit: Any = torch.jit._state._python_cu
+    return len(unit.get_functions())

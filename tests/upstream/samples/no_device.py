@@ -38,6 +38,18 @@ class TestNoDevice(TestCase):
 
         self.assertEqual(torch.jit.script(torch.nn.Sequential(Shift()))(torch.ones(2)).device.type, "npu")
 
+    def test_scripted_class(self):
+        @torch.jit.script
+        class Counter:
+            def __init__(self):
+                self.count = torch.zeros(1)
+
+        @torch.jit.script
+        def make():
+            return Counter().count
+
+        self.assertEqual(make().device.type, "npu")
+
     def test_compiled_from_text(self):
         unit = torch.jit.CompilationUnit("def make():\n    return torch.ones(2)\n")
         self.assertEqual(unit.make().device.type, "npu")

@@ -143,6 +143,10 @@ def forget_compiled_code() -> None:
     if "torch._dynamo" in sys.modules:
         torch._dynamo.reset()
     if codecache := sys.modules.get("torch._inductor.codecache"):
-        codecache.PyCodeCache.modules.clear()  # each holds its graph's constants, which would pass for a leak
+        # Each loaded wrapper holds its graph's constants, which would pass for a leak.
+        for module in codecache.PyCodeCache.modules:
+            if any(isinstance(value, torch.Tensor) for value in vars(module).values()):
+                sys.modules.pop(module.__name__, None)
+        codecache.PyCodeCache.modules.clear()
     if graph_trees := sys.modules.get("torch_npu.npu._graph_tree"):
         graph_trees.reset_npugraph_trees()  # Dynamo's reset frees CUDA's graphs only

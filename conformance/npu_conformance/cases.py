@@ -30,6 +30,8 @@ class Case:
     may_be_random: bool = False
     # Every output belongs on the device. If False, the function is asked where it means to put them.
     outputs_on_device: bool = False
+    # Compiled outputs must have eager mode's strides, or the CPU's.
+    compares_strides: bool = True
 
     def describe_inputs(self) -> list[str]:
         lines = []

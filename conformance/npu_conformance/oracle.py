@@ -94,7 +94,8 @@ class Oracle:
                 yield Deviation(f"{name} is on {got.device}, and in eager mode on {peer.device}", fact=(name, "device"))
             elif not peer and got.device != self.device and name in anchor.outputs_meant_for_device:
                 yield Deviation(f"{name} is on {got.device}, not on {self.device}", fact=(name, "device"))
-            if peer and got.shape == own.shape and got.strides not in (peer.strides, own.strides):
+            comparable = anchor.case.compares_strides and got.shape == own.shape
+            if peer and comparable and got.strides not in (peer.strides, own.strides):
                 text = f"{name} has strides {_strides(got)}, and in eager mode {_strides(peer)}"
                 yield Deviation(text, fact=(name, "strides"))
 

@@ -13,8 +13,16 @@ T = TypeVar("T")
 def values(node: pytest.Item, name: str, parse: Callable[[Any], T]) -> list[T] | None:
     """The closest marker's arguments, which may come in one list. None if the test has no such marker."""
     marker = node.get_closest_marker(name)
-    if marker is None:
-        return None
+    return None if marker is None else _parsed(node, marker, parse)
+
+
+def of_every(node: pytest.Item, name: str, parse: Callable[[str], T]) -> list[T]:
+    """The arguments of all such markers: on the test, its parameters, its class and its module."""
+    return [each for marker in node.iter_markers(name) for each in _parsed(node, marker, lambda text: parse(str(text)))]
+
+
+def _parsed(node: pytest.Item, marker: pytest.Mark, parse: Callable[[Any], T]) -> list[T]:
+    name = marker.name
     given = [*marker.args, *marker.kwargs.values()]
     if len(given) == 1 and isinstance(given[0], (list, tuple)):
         given = list(given[0])

@@ -20,7 +20,7 @@ class Selection:
         yield
         settings = npu_settings(config)
         level = choice("level", LEVELS)
-        _keep(config, items, lambda item: settings.reaches(markers.value(item, "npu_level", level, "smoke")))
+        _keep(config, items, lambda item: all(map(settings.reaches, markers.of_every(item, "npu_level", level))))
         _keep(config, items, lambda item: not item.get_closest_marker("npu_deselect"))
         # Reports, seeds and resuming all take an id for one test.
         first = {canonical_id(item): item for item in reversed(items)}

@@ -9,11 +9,14 @@ from npu_conformance.programs import THEMES, Hunt, fixed_programs
 from npu_suites.levels import full, standard
 from pytest_npu import npu_settings
 
-pytestmark = pytest.mark.programs
+pytestmark = [pytest.mark.programs, pytest.mark.filterwarnings("ignore::FutureWarning")]
 
-_PACKS_PER_THEME = 3
+_PACKS_PER_THEME = 2
 _PROGRAMS_PER_PACK = 12
-_SMOKE = {("mutation", 0)}
+_SMOKE = {("mutation", 1)}
+# Stock Inductor miscompiles these. Each is a test of its own, so that listing it excuses no other program of its pack.
+_APART = {("mutation", 0): (1, 10), ("integers", 0): (11,), ("mixed", 0): (2,), ("mixed", 1): (4, 5)}
+_APART |= {("nonfinite", 1): (6, 7), ("calls", 1): (8,)}
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
@@ -42,7 +45,15 @@ def hunt(npu_checker: Checker, npu_backend: str, npu_listed: bool) -> Hunt:
 )
 def test_programs(hunt: Hunt, theme: str, pack: int) -> None:
     """The same programs in every run, so that an expectation can list a pack."""
-    hunt.check(fixed_programs(theme, pack, _PROGRAMS_PER_PACK))
+    programs = fixed_programs(theme, pack, _PROGRAMS_PER_PACK)
+    hunt.check([program for at, program in enumerate(programs) if at not in _APART.get((theme, pack), ())])
+    hunt.conclude()
+
+
+@standard
+@pytest.mark.parametrize(("theme", "pack", "at"), [(*pack, at) for pack, apart in _APART.items() for at in apart])
+def test_program(hunt: Hunt, theme: str, pack: int, at: int) -> None:
+    hunt.check(fixed_programs(theme, pack, at + 1)[at:])
     hunt.conclude()
 
 

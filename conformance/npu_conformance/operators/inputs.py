@@ -131,6 +131,8 @@ class Inputs:
         if not self._bases or self.op.traits.reads_storage:
             return []
         cases = [layouts.laid_out(self._bases_and_tiled[-1], "transposed"), layouts.laid_out(self._bases[0], "sliced")]
+        # For such inputs PyTorch's own eager and meta kernels choose different strides, and neither is promised.
+        cases = [dataclasses.replace(case, compares_strides=False) for case in cases]
         if self.op.traits.free_values and not self._is_swept:
             long = [axis.stretched(length, True) for axis in self._axes for length in axis.longest((4099, 1025))]
             cases += self._valid(long[:1])

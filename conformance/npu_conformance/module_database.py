@@ -17,6 +17,10 @@ from npu_conformance.dtypes import dtype_name
 
 # The CPU has no float16 or bfloat16 kernel for these, so PyTorch promises none.
 _FLOAT32_AT_LEAST = {"AvgPool3d", "LPPool3d", "LocalResponseNorm", "CTCLoss", "MultiLabelMarginLoss", "MultiMarginLoss"}
+# Dynamo cannot make one graph of these on any device. It refuses the first three, and the rest branch on values or
+# call what it skips. The layers of the transformers have entries of their own.
+_EAGER_ONLY = {"RNN", "GRU", "LSTM", "CTCLoss", "GaussianNLLLoss", "LinearCrossEntropyLoss"}
+_EAGER_ONLY |= {"Transformer", "TransformerEncoder"}
 
 
 @functools.cache
@@ -48,8 +52,12 @@ class ModuleKind:
 
     @property
     def compiles(self) -> bool:
-        """Dynamo refuses RNN, GRU and LSTM, whatever the device."""
-        return not issubclass(self.info.module_cls, torch.nn.RNNBase)
+        return self.name.partition(".")[0] not in _EAGER_ONLY
+
+    def traceable_cases(self, dtype: torch.dtype, limit: int, gradients: bool = False) -> list[Case]:
+        """With no momentum, a batch norm in training reads its count of batches on the host."""
+        cases = self.cases(dtype, limit, gradients)
+        return [case for case in cases if not (self.training and getattr(case.args[0], "momentum", 0) is None)]
 
     def cases(self, dtype: torch.dtype, limit: int | None = None, gradients: bool = False) -> list[Case]:
         """module_db's samples. With a limit, an even spread of them."""

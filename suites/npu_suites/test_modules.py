@@ -52,7 +52,7 @@ def test_eager_gradients(npu_checker: Checker, module: ModuleKind, npu_dtype: to
 def test_compiled_gradients(
     npu_checker: Checker, module: ModuleKind, npu_dtype: torch.dtype, level: str, npu_backend: str
 ) -> None:
-    npu_checker.check(module.cases(npu_dtype, _COMPILED_SAMPLES[level], gradients=True))
+    npu_checker.check(module.traceable_cases(npu_dtype, _COMPILED_SAMPLES[level], gradients=True))
 
 
 @pytest.mark.npu_level("full")
@@ -60,4 +60,4 @@ def test_compiled(
     npu_checker: Checker, module: ModuleKind, npu_dtype: torch.dtype, level: str, npu_backend: str
 ) -> None:
     """With no gradients to save anything for, the compiler fuses differently."""
-    npu_checker.check(module.cases(npu_dtype, _COMPILED_SAMPLES[level]))
+    npu_checker.check(module.traceable_cases(npu_dtype, _COMPILED_SAMPLES[level]))

@@ -60,7 +60,7 @@ def graph_events(target: Target) -> Iterator[list[str]]:
 
 
 class Replayer:
-    """Captures `function` on copies of `example`. A call copies its arguments in, replays, and copies the result out."""
+    """Captures `function` on copies of `example`. A call copies arguments in, replays, and copies the result out."""
 
     def __init__(
         self, target: Target, function: Callable[..., torch.Tensor], *example: torch.Tensor, pool: Any = None

@@ -73,7 +73,7 @@ class ModuleKind:
         # A copy, because samples share their layers and tensors.
         built, given = copy.deepcopy(sample.constructor_input), sample.forward_input
         module = self.info.module_cls(*built.args, **built.kwargs).to(dtype).train(self.training)
-        if isinstance(module, LazyModuleMixin):
+        if issubclass(self.info.module_cls, LazyModuleMixin):
             with torch.no_grad():
                 module(*given.args, **given.kwargs)
         return Case(

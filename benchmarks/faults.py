@@ -29,7 +29,7 @@ SUBJECTS = {
     "load-int32": ["large::*past_int32"],
     "save-keeps-memory": ["serialization::test_memory*"],
     "mem-info-needs-index peak-not-reset oom-untyped double-free": ["device_memory::*"],
-    "rng-state-rewinds stream-stays lent-weights": ["device_state::*"],
+    "seed-ignored rng-state-rewinds stream-stays lent-weights": ["device_state::*"],
     "script-does-nothing factory-ignores-card": ["jit::*"],
     "launch-limit launch-limit-backward": ["large::test_adaptive_pooling"],
     "stale-scalar": ["compile::test_changing_scalar"],

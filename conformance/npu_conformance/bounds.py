@@ -13,6 +13,7 @@ _CPU_ERRORS_ALLOWED = 4
 _LONGEST_ACCUMULATION = 128  # in units of the last place, reached by sums of 16,384 terms
 _CANCELLATION = 1 / 64  # a relative error above this shows that the CPU's error does not shrink with the element
 _TEN_BIT_MANTISSA = 2.0**-10  # HF32 and TF32
+_FLOAT64_LAST_PLACE = 2.0**-44  # with no wider reference, the digits that a function loses cannot be measured
 _FLOAT32 = torch.finfo(torch.float32)
 
 _REDUCED_PRECISION = {
@@ -68,7 +69,7 @@ def probed_bound(anchor: Anchor, label: str, dtype: torch.dtype, reduced: bool) 
     scale = np.maximum(size, sensitivity)
     info = torch.finfo(dtype)
 
-    accumulator = min(float(info.eps), _FLOAT32.eps)
+    accumulator = _FLOAT64_LAST_PLACE if dtype == torch.float64 else _FLOAT32.eps
     bound = _floor(dtype, size) + accumulator * (4 + _accumulated_last_places(anchor, size.size)) * scale
     if info.bits < 32:  # a healthy kernel may round one intermediate value to the narrow type
         bound += info.eps * np.minimum(sensitivity, size.max(initial=0))

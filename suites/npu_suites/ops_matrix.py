@@ -57,8 +57,8 @@ def parametrize_operators(metafunc: pytest.Metafunc) -> None:
         taken = op.dtypes(gradients="gradients" in kind)
         taken &= set(dtypes.FLOATS) if kind & {"nonfinite", "tiny"} else set(dtypes.ALL)
         names = [name for name in settings.dtypes or _dtypes(op, settings.level, kind, taken) if name in taken]
-        if not op.rule.checked or ("compiled" in kind and not op.rule.compiled):
-            marks.append(pytest.mark.skip(reason=op.rule.reason))
+        if reason := op.why_unchecked("compiled" in kind):
+            marks.append(pytest.mark.skip(reason=reason))
             names = (names or ["float32"])[:1] if len(kind) == 2 else []
         names = names[:1] if "errors" in kind else names  # a bad call brings its own dtypes
         parameters += [pytest.param(op, getattr(torch, name), id=f"{op.name}-{name}", marks=marks) for name in names]

@@ -80,8 +80,13 @@ def test_further_values_fit_the_kernels_of_their_pack(name):
         assert all(other is None or geometry(other) == geometry(case) for case, other in zip(cases, row, strict=True))
 
 
-def test_forms():
-    names = " | ".join(case.name for case in inputs("add").forms())
+def test_an_elementwise_function_meets_more_elements_than_16_bits_count():
+    assert max(case.args[0].numel() for case in inputs("abs").sizes()) > 2**16
+
+
+@pytest.mark.parametrize("name", ["add", "remainder", "pow"])
+def test_forms(name):
+    names = " | ".join(case.name for case in inputs(name).forms())
     for form in ("in place, sliced", "out= to be resized", "scalar 0.1", "second operand int32", "one tensor twice"):
         assert form in names
 

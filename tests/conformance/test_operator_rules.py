@@ -8,7 +8,7 @@ import torch.nn.functional as F
 
 from npu_conformance.errors import CheckFailed
 from npu_conformance.operators import all_operators, with_other_values
-from npu_conformance.operators.rules import RULES
+from npu_conformance.operators.rules import NOT_COMPILED, RULES
 
 TIED = torch.tensor([[1.0, 3.0, 3.0, 1.0, 2.0]])
 SQUARE = torch.tensor([[2.0, 1.0, 0.5], [1.0, 3.0, 1.0], [0.5, 1.0, 5.0]])
@@ -73,7 +73,7 @@ def test_another_right_answer(checker, name, args, also_right, wrong):
 
 
 def test_each_rule_names_an_operator_and_gives_a_reason():
-    assert set(RULES) <= {each.name for each in all_operators()}
+    assert {*RULES, *NOT_COMPILED} <= {each.name for each in all_operators()}
     assert all(rule.reason for rule in RULES.values())
 
 

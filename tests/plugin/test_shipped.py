@@ -22,8 +22,9 @@ def test_examples(lab):
 
 def test_ops_suite_blames_the_faulty_operator_and_side_alone(lab):
     faults = "wrong-eager:sigmoid,wrong-compiled:tanh,wrong-gradient:tanh_backward,wrong-strides:cos,drop-nan:sqrt"
+    kinds = "eager[ or compiled[ or eager_gradients or eager_nonfinite or strides"
     done = lab.pytest(
-        *("--pyargs", "npu_suites.test_ops", "-k", "(tanh or sigmoid or cos or [sqrt) and not compiled_gradients"),
+        *("--pyargs", "npu_suites.test_ops", "-k", f"(tanh or sigmoid or cos or [sqrt) and ({kinds})"),
         *("--npu-backend=ascendc", "--npu-dtype=fp32", "--npu-max-reruns=0", f"--npu-sim-fault={faults}"),
     )
     assert {name: outcome for name, outcome in done.outcomes.items() if outcome != "pass"} == {

@@ -14,7 +14,7 @@ import torch
 from npu_conformance.cases import Case, named_arguments, named_tensors
 from npu_conformance.dtypes import dtype_name
 from npu_conformance.operators.families.deriving import elements, spread
-from npu_conformance.operators.rules import Rule, rule_for
+from npu_conformance.operators.rules import NOT_COMPILED, Rule, rule_for
 from npu_conformance.operators.traits import Traits
 from npu_conformance.placement import CPU
 from npu_conformance.refusals import BadCall
@@ -56,6 +56,11 @@ class Operator:
     @functools.cached_property
     def traits(self) -> Traits:
         return Traits(self.name)
+
+    def why_unchecked(self, compiled: bool) -> str | None:
+        if not self.rule.checked:
+            return self.rule.reason
+        return NOT_COMPILED.get(self.name) if compiled else None
 
     @property
     def is_reduction(self) -> bool:

@@ -16,6 +16,7 @@ from npu_conformance.cases import Case
 from npu_conformance.operators.database import Operator, with_other_values
 from npu_conformance.operators.families import forms, layouts, sizes, sweeps, values
 from npu_conformance.operators.families.deriving import bases, cpu_outputs, is_ordinary, spread, subjects
+from npu_conformance.operators.families.sizes import Axis
 
 # Cases, then the same again with other numbers. None stands where a case has no such variant.
 Pack = tuple[list[Case], list[list[Case | None]]]
@@ -75,7 +76,7 @@ class Inputs:
         zeros = self._valid([self._swept("signed zeros", sweeps.zeros(self.dtype))], finite=False)
         if self.op.traits.signs_its_zeros:
             zeros = [dataclasses.replace(case, compare_instead=_with_sign) for case in zeros]
-        return [*zeros, *filter(None, [self._finite_part("subnormal", sweeps.subnormal(self.dtype))])]
+        return [*zeros, *filter(None, [self._finite_part("subnormal", sweeps.subnormal(self.dtype), True)])]
 
     def for_gradients(self, limit: int | None) -> list[Case]:
         return [*spread(self.samples, limit or len(self.samples)), *self._reshaped()]
@@ -106,8 +107,8 @@ class Inputs:
     @cached_property
     def _bases(self) -> list[Case]:
         if self.op.arity:
-            matrices = [case for case in self.samples if _are_equal_matrices(case.args[: self.op.arity])]
-            return bases(matrices or self.samples, 1)
+            alike = [case for case in self.samples if _are_alike(case.args[: self.op.arity])]
+            return bases(alike or self.samples, 1)
         return bases(self.samples, self.breadth)
 
     @cached_property
@@ -120,8 +121,9 @@ class Inputs:
         return [*self._bases, *(self._valid([tiled]) if tiled is not base else [])]
 
     @cached_property
-    def _axes(self) -> list[sizes.Axis]:
+    def _axes(self) -> list[Axis]:
         vectors = [case for case in self.samples if subjects(case) and subjects(case)[0].dim() == 1]
+        vectors = list(map(forms.flattened, self._bases)) if self.op.arity else vectors
         each = [sizes.axes_of(base, self.op.traits.unique_indices) for base in (*self._bases, *bases(vectors, 1))]
         in_turn = [axis for row in itertools.zip_longest(*each) for axis in row if axis]
         return in_turn[: 2 * self.breadth + 1]
@@ -142,14 +144,16 @@ class Inputs:
         base = self._bases[0] if self._bases and not self.op.rule.compare_instead else None
         if base is None or not forms.has_tensor_first(base) or self.op.traits.reads_storage:
             return []
-        written = list(forms.in_place(base, self.op.in_place))[2:3] if self.op.in_place else []
+        written = (
+            list(forms.in_place(base, self.op.in_place))[2:3] if self.op.in_place and not self.op.traits.is_view else []
+        )
         wanted = ("scalar 3", "second operand int32")
         return self._valid([*written, *(case for case in self._operand_forms() if case.name.endswith(wanted))])
 
     def _operand_forms(self) -> Iterator[Case]:
         for base in self._bases_and_tiled[-1:] if self._is_swept else ():
             yield from forms.onto_itself(base, self.op.arity or 1, self.op.has_out)
-            if self.op.arity == 2 and _are_equal_matrices(base.args[:2]):
+            if self.op.arity == 2 and _are_alike(base.args[:2]):
                 yield from forms.with_mixed_dtypes(base)
                 on_the_left, on_the_right = self.op.scalar_sides
                 yield from forms.with_scalars(base, on_the_left) if on_the_right else ()
@@ -165,14 +169,16 @@ class Inputs:
     def _swept(self, name: str, pair: sweeps.Operands) -> Case:
         return self.op.elementwise_case(name, pair[0].clone(), pair[1].clone())
 
-    def _finite_part(self, name: str, pair: sweeps.Operands) -> Case | None:
-        """The sweep, with the elements that give a finite result repeated in place of the rest."""
+    def _finite_part(self, name: str, pair: sweeps.Operands, subnormal: bool = False) -> Case | None:
+        """The sweep, with the elements that give a finite, normal result repeated in place of the rest."""
         case = self.op.rule.adapt(self._swept(name, pair), self.gradients)
         outputs = cpu_outputs(case) if case else None
         if not outputs:
             return None
         checked = [output for output in outputs if output.shape == pair[0].shape and output.dtype != torch.complex32]
         finite = torch.stack([pair[0].isfinite(), *(output.isfinite() for output in checked)]).all(0)
+        for output in [] if subnormal else filter(Tensor.is_floating_point, checked):
+            finite &= (output == 0) | (output.abs() >= torch.finfo(output.dtype).smallest_normal)
         if not finite.any():
             return None
         kept = finite.nonzero().flatten()
@@ -195,8 +201,8 @@ def as_pack(columns: list[list[Case]]) -> Pack:
     return first, rest
 
 
-def _are_equal_matrices(operands: tuple[Any, ...]) -> bool:
-    return all(isinstance(each, Tensor) and each.dim() == 2 and each.shape == operands[0].shape for each in operands)
+def _are_alike(operands: tuple[Any, ...]) -> bool:
+    return all(isinstance(each, Tensor) and each.dim() >= 2 and each.shape == operands[0].shape for each in operands)
 
 
 def _with_sign(output: Tensor, *args: Any, **kwargs: Any) -> tuple[Tensor, Tensor]:

@@ -26,7 +26,6 @@ class Rule:
     breaks_ties: bool = False  # a gradient goes to whichever tied element was picked
     dtypes: frozenset[str] | None = None  # the only ones that can be compared
     checked: bool = True
-    compiled: bool = True
 
     def adapt(self, case: Case, gradients: bool) -> Case | None:
         changed = _without_ties(case) if gradients and self.breaks_ties else case
@@ -201,6 +200,19 @@ _ROWS: list[tuple[str, Rule]] = [
 ]
 
 RULES = {name: rule for names, rule in _ROWS for name in names.split()}
+
+
+# Dynamo breaks the graph at these, so they would run eagerly and nothing compiled would be compared.
+NOT_COMPILED = {
+    **dict.fromkeys(
+        ("allclose", "equal", "cov", "corrcoef", "nn.functional.one_hot"),
+        "Dynamo cannot trace it, because Python code depends on the values of its tensors",
+    ),
+    **dict.fromkeys(
+        ("resize_", "resize_as_", *(f"nn.functional.linear_cross_entropy.chunked{end}" for end in ("", "_none"))),
+        "Dynamo declines to trace it",
+    ),
+}
 
 
 def rule_for(operator: str) -> Rule:

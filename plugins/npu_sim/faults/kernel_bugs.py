@@ -82,7 +82,7 @@ def _as_if_contiguous(x: Tensor) -> Tensor | None:
     return x.as_strided((x.numel(),), (1,)).view(x.shape) if fits and not x.is_contiguous() else None
 
 
-def _from_offset(start: Callable[[Tensor], int]) -> Effect:
+def _from_offset(start: Callable[[Tensor], Any]) -> Effect:
     return _reading(lambda x: x.as_strided(x.shape, x.stride(), start(x)) if start(x) != x.storage_offset() else None)
 
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -53,12 +54,24 @@ def cpu_outputs(case: Case) -> list[Tensor] | None:
     """None if the CPU refuses the call. A family proposes, and so needs to know no operator's rules of shape."""
     try:
         args, kwargs = place_arguments(case, Place(CPU))
-        outputs = tensors_in(case.function(*args, **kwargs))
+        with _unwritten_memory_as_nan():
+            outputs = tensors_in(case.function(*args, **kwargs))
         if roots := [output for output in outputs if output.requires_grad]:
             torch.autograd.backward(roots, [torch.zeros_like(root) for root in roots])
         return [output.detach() for output in outputs]
     except Exception:
         return None
+
+
+@contextlib.contextmanager
+def _unwritten_memory_as_nan() -> Iterator[None]:
+    """On an unusual input a CPU kernel may leave its output unwritten, and so give no reference."""
+    before = torch.are_deterministic_algorithms_enabled(), torch.is_deterministic_algorithms_warn_only_enabled()
+    torch._C._set_deterministic_algorithms(True, warn_only=True)  # the public function imports Inductor
+    try:
+        yield
+    finally:
+        torch._C._set_deterministic_algorithms(before[0], warn_only=before[1])
 
 
 def is_ordinary(case: Case) -> bool:

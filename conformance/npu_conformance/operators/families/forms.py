@@ -80,6 +80,10 @@ def zero_dimensional(case: Case) -> Case:
     )
 
 
+def flattened(case: Case) -> Case:
+    return with_tensors(case, f"{case.name}, flat", lambda tensor: tensor.flatten().clone() if tensor.dim() else tensor)
+
+
 def has_tensor_first(case: Case) -> bool:
     return bool(subjects(case)) and isinstance(case.args[0], Tensor)
 

@@ -36,8 +36,8 @@ class Inputs:
     def layouts(self) -> list[Case]:
         if self.op.traits.reads_storage:
             return []
-        free = self.op.traits.free_values
-        return self._valid(case for base in self._bases_and_tiled for case in layouts.in_each_layout(base, free))
+        expands = self.op.traits.takes_expanded
+        return self._valid(case for base in self._bases_and_tiled for case in layouts.in_each_layout(base, expands))
 
     def sizes(self) -> list[Case]:
         if not self.op.traits.free_values:
@@ -144,9 +144,8 @@ class Inputs:
         base = self._bases[0] if self._bases and not self.op.rule.compare_instead else None
         if base is None or not forms.has_tensor_first(base) or self.op.traits.reads_storage:
             return []
-        written = (
-            list(forms.in_place(base, self.op.in_place))[2:3] if self.op.in_place and not self.op.traits.is_view else []
-        )
+        in_place = None if self.op.traits.is_view else self.op.in_place
+        written = [case for case in forms.in_place(base, in_place) if case.name.endswith("offset")] if in_place else []
         wanted = ("scalar 3", "second operand int32")
         return self._valid([*written, *(case for case in self._operand_forms() if case.name.endswith(wanted))])
 

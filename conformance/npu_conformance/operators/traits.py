@@ -35,6 +35,8 @@ _TRUSTS_ITS_CALLER = Names("_[a-z]* native_* grid_sampler_*")
 _READS_STORAGE = Names("as_strided* resize_ resize_as_")
 # In place, these change a tensor's shape, which Dynamo refuses to do to an input.
 _VIEWS = Names("squeeze squeeze.multiple unsqueeze transpose t")
+# The CPU's kernel reads out of bounds along an axis with a stride of 0.
+_MISREADS_EXPANDED = Names("median nanmedian masked.median")
 # Of two writes to one element, either may win.
 _UNIQUE_INDICES = Names("scatter index_copy index_put put __getitem__")
 # They only move or order values, or wrap around in a way that PyTorch defines.
@@ -71,6 +73,7 @@ class Traits:
         self.reads_storage = operator in _READS_STORAGE
         self.free_values = not (self.reads_storage or operator in _FIXED_VALUES or operator in _TRUSTS_ITS_CALLER)
         self.is_view = operator in _VIEWS
+        self.takes_expanded = self.free_values and operator not in _MISREADS_EXPANDED
         self.unique_indices = operator in _UNIQUE_INDICES
         self.takes_integer_limits = operator in _TAKES_INTEGER_LIMITS
         self.takes_infinities = operator in _TAKES_INFINITIES

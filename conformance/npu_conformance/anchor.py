@@ -36,9 +36,8 @@ def as_array(tensor: torch.Tensor) -> np.ndarray:
 def same_values(left: torch.Tensor, right: torch.Tensor) -> bool:
     if left.shape != right.shape:
         return False
-    return (left.dtype == right.dtype and torch.equal(left, right)) or bool(
-        equal(as_array(left), as_array(right)).all()
-    )
+    quickly = left.dtype == right.dtype != torch.complex32 and torch.equal(left, right)
+    return quickly or bool(equal(as_array(left), as_array(right)).all())
 
 
 def equal(left: np.ndarray, right: np.ndarray) -> np.ndarray:

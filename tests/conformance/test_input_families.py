@@ -91,6 +91,13 @@ def test_forms(name):
         assert form in names
 
 
+def test_every_elementwise_function_and_reduction_meets_a_transposed_input():
+    """A family that comes out empty is a skip, which would hide a family that has stopped working."""
+    for op in all_operators():
+        if (op.arity or op.is_reduction) and op.rule.checked and "float32" in op.dtypes():
+            assert any("transposed" in case.name for case in Inputs(op, torch.float32, 1).layouts()), op.name
+
+
 def test_each_trait_pattern_names_an_operator():
     names = [each.name for each in all_operators()]
     tables = [value for value in vars(traits).values() if isinstance(value, traits.Names)]

@@ -54,8 +54,8 @@ class Inputs:
     def forms(self) -> list[Case]:
         cases: list[Case] = []
         # With several right answers, what is written to an argument could not be compared.
-        for base in filter(forms.has_tensor_first, [] if self.op.rule.compare_instead else self._bases_and_tiled[-2:]):
-            if self.op.in_place and not self.op.traits.reads_storage:
+        for base in [] if self.op.rule.compare_instead else self._bases_and_tiled[-2:]:
+            if self.op.in_place and forms.has_tensor_first(base) and not self.op.traits.reads_storage:
                 cases += forms.in_place(base, self.op.in_place)
             if self.op.has_out:
                 cases += forms.into_out(base)
@@ -108,7 +108,7 @@ class Inputs:
     def _bases(self) -> list[Case]:
         if self.op.arity:
             alike = [case for case in self.samples if _are_alike(case.args[: self.op.arity])]
-            return bases(alike or self.samples, 1)
+            return bases(alike, 1) or list(map(forms.folded, bases(self.samples, 1)))
         return bases(self.samples, self.breadth)
 
     @cached_property

@@ -205,8 +205,12 @@ RULES = {name: rule for names, rule in _ROWS for name in names.split()}
 # Dynamo breaks the graph at these, so they would run eagerly and nothing compiled would be compared.
 NOT_COMPILED = {
     **dict.fromkeys(
-        ("allclose", "equal", "cov", "corrcoef", "nn.functional.one_hot"),
+        ("allclose", "equal", "cov", "corrcoef", "nn.functional.one_hot", "nn.functional.gaussian_nll_loss"),
         "Dynamo cannot trace it, because Python code depends on the values of its tensors",
+    ),
+    **dict.fromkeys(
+        ("nn.functional.ctc_loss", "linalg.lstsq", "linalg.lstsq.grad_oriented"),
+        "Dynamo cannot trace it, because the shape of a result depends on values",
     ),
     **dict.fromkeys(
         ("resize_", "resize_as_", *(f"nn.functional.linear_cross_entropy.chunked{end}" for end in ("", "_none"))),

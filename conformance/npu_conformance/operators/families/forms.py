@@ -84,6 +84,15 @@ def flattened(case: Case) -> Case:
     return with_tensors(case, f"{case.name}, flat", lambda tensor: tensor.flatten().clone() if tensor.dim() else tensor)
 
 
+def folded(case: Case) -> Case:
+    """Vectors as matrices of four rows, which can be transposed."""
+
+    def fold(tensor: Tensor) -> Tensor:
+        return tensor.reshape(4, -1).clone() if tensor.dim() == 1 and not len(tensor) % 4 else tensor
+
+    return with_tensors(case, f"{case.name}, folded", fold)
+
+
 def has_tensor_first(case: Case) -> bool:
     return bool(subjects(case)) and isinstance(case.args[0], Tensor)
 

@@ -10,7 +10,8 @@ import torch
 from npu_conformance.anchor import Anchor, as_array
 
 _CPU_ERRORS_ALLOWED = 4
-_LONGEST_ACCUMULATION = 128  # in units of the last place, reached by sums of 16,384 terms
+_LONGEST_WALK = 128  # in units of the last place, reached by sums of 16,384 terms
+_LONGEST_MARCH = 512
 _CANCELLATION = 1 / 64  # a relative error above this shows that the CPU's error does not shrink with the element
 _TEN_BIT_MANTISSA = 2.0**-10  # HF32 and TF32
 _FLOAT64_LAST_PLACE = 2.0**-44  # with no wider reference, the digits that a function loses cannot be measured
@@ -87,9 +88,10 @@ def probed_bound(anchor: Anchor, label: str, dtype: torch.dtype, reduced: bool) 
 
 
 def _accumulated_last_places(anchor: Anchor, outputs: int) -> float:
-    """Rounding errors of n terms add up like a random walk. n is guessed from the shapes."""
-    terms = [max(*tensor.shape, tensor.numel() // max(outputs, 1), 1) for tensor in anchor.inputs.values()]
-    return min(math.sqrt(max(terms, default=1)), _LONGEST_ACCUMULATION)
+    """Rounding errors of n terms add up like a random walk, or in step if the terms repeat. n is a guess."""
+    longest = max((size for tensor in anchor.inputs.values() for size in tensor.shape), default=1)
+    per_output = max((tensor.numel() // max(outputs, 1) for tensor in anchor.inputs.values()), default=1)
+    return max(min(math.sqrt(max(longest, per_output)), _LONGEST_WALK), min(per_output / 8, _LONGEST_MARCH))
 
 
 def _finite(values: np.ndarray) -> np.ndarray:

@@ -11,8 +11,9 @@ from packaging.version import InvalidVersion, Version
 
 from npu_reports.patterns import fits, pieces_of
 
-NAMES = ("target", "chip", "backend")
+NAMES = ("target", "chip", "backend", "level")
 VERSIONS = ("torch", "torch_npu", "cann", "cuda")
+LEVELS = ("smoke", "standard", "full")
 TARGETS = ("ascend", "sim", "cuda", "cpu")
 
 _PLAIN_VERSION = re.compile(r"\d[\w.+]*?(?=(\.\*)?$)")
@@ -24,6 +25,8 @@ def check(key: str, value: str) -> None:
     """Raise ValueError for a condition that could never hold as it is written."""
     if key == "target" and not any(name_holds(value, target) for target in TARGETS):
         raise ValueError(f"unknown target {value!r}. The targets are {', '.join(TARGETS)}.")
+    if key == "level" and "," not in value and not any(name_holds(value, level) for level in LEVELS):
+        raise ValueError(f"unknown level {value!r}. The levels are {', '.join(LEVELS)}.")
     if key in NAMES and "," in value:
         raise ValueError(f'`{key}` takes one name or a list of them, such as ["a", "b"], not {value!r}.')
     if key in VERSIONS and not _PLAIN_VERSION.match(value):

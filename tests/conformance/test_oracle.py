@@ -195,3 +195,13 @@ def test_failure_names_all_that_a_bug_report_needs(verdict, checker):
 def test_numpy_warnings_stay_inside(verdict):
     with np.errstate(all="raise"):
         assert verdict(torch.exp, torch.exp, torch.tensor([math.inf, math.nan, -math.inf, 100])) == "pass"
+
+
+def test_a_sequential_sum_of_equal_terms_is_no_defect_but_an_error_of_3_in_10000_is(verdict):
+    def in_sequence(x):
+        return torch.tensor(x.numpy().cumsum()[-1])
+
+    terms = torch.full((4000,), 0.1)
+    assert abs(in_sequence(terms) / terms.double().sum() - 1) > 200 * 2**-23
+    assert verdict(in_sequence, torch.sum, terms) == "pass"
+    assert verdict(lambda x: x.sum() * (1 + 3e-4), torch.sum, terms) == "wrong-eager"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -101,6 +102,17 @@ def _dense_out(case: Case) -> Case | None:
     return case if all(out.is_contiguous() for out in case.kwargs.get("out", ())) else None
 
 
+def _first_output(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    return function(*args, **kwargs)[0]
+
+
+def _only_the_first_output(case: Case) -> Case | None:
+    if "out" in case.kwargs:
+        return None
+    is_changed = isinstance(case.function, partial)  # a case that is derived from a sample comes here again
+    return case if is_changed else dataclasses.replace(case, function=partial(_first_output, case.function))
+
+
 def _small_factors(case: Case) -> Case:
     return _limiting(1, lambda x: x.fmod(11))(_limiting(0, lambda x: x.fmod(11))(case))
 
@@ -174,6 +186,10 @@ _ROWS: list[tuple[str, Rule]] = [
         Rule(
             "the CPU's kernel writes out of bounds to a strided out=, so there is no reference", change_case=_dense_out
         ),
+    ),
+    (
+        "native_batch_norm _native_batch_norm_legit _batch_norm_with_update",
+        Rule("the shape and dtype of the saved statistics differ between devices", change_case=_only_the_first_output),
     ),
     ("lcm", Rule("a multiple that overflows has no defined result", change_case=_small_factors)),
     ("tensor_split", Rule("its indices must be on the CPU", change_case=_on_host(1))),

@@ -88,7 +88,9 @@ def folded(case: Case) -> Case:
     """Vectors as matrices of four rows, which can be transposed."""
 
     def fold(tensor: Tensor) -> Tensor:
-        return tensor.reshape(4, -1).clone() if tensor.dim() == 1 and not len(tensor) % 4 else tensor
+        if tensor.dim() != 1:
+            return tensor
+        return torch.stack([tensor.roll(row) for row in range(4)]) if len(tensor) % 4 else tensor.reshape(4, -1).clone()
 
     return with_tensors(case, f"{case.name}, folded", fold)
 

@@ -71,7 +71,7 @@ def probed_bound(anchor: Anchor, label: str, dtype: torch.dtype, reduced: bool) 
     info = torch.finfo(dtype)
 
     accumulator = _FLOAT64_LAST_PLACE if dtype == torch.float64 else _FLOAT32.eps
-    bound = _floor(dtype, size) + accumulator * (4 + _accumulated_last_places(anchor, size.size)) * scale
+    bound = _floor(dtype, size) + accumulator * (4 + _accumulated_last_places(anchor, label, size.size)) * scale
     if info.bits < 32:  # a healthy kernel may round one intermediate value to the narrow type
         bound += info.eps * np.minimum(sensitivity, size.max(initial=0))
     if reduced:
@@ -87,10 +87,12 @@ def probed_bound(anchor: Anchor, label: str, dtype: torch.dtype, reduced: bool) 
     return bound + _CPU_ERRORS_ALLOWED * noise
 
 
-def _accumulated_last_places(anchor: Anchor, outputs: int) -> float:
+def _accumulated_last_places(anchor: Anchor, label: str, outputs: int) -> float:
     """Rounding errors of n terms add up like a random walk, or in step if the terms repeat. n is a guess."""
     longest = max((size for tensor in anchor.inputs.values() for size in tensor.shape), default=1)
     per_output = max((tensor.numel() // max(outputs, 1) for tensor in anchor.inputs.values()), default=1)
+    if label.startswith("gradient"):  # one element of it may sum over a whole axis
+        per_output = max(per_output, longest)
     return max(min(math.sqrt(max(longest, per_output)), _LONGEST_WALK), min(per_output / 8, _LONGEST_MARCH))
 
 

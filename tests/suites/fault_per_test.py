@@ -50,7 +50,7 @@ def fault_of_this_test(request, npu_device):
 
     from npu_sim.faults import planted
 
-    if fault := json.loads(os.environ[_VARIABLE])[request.node.name]:
+    if fault := json.loads(os.environ[_VARIABLE]).get(request.node.name):
         with planted(fault), torch.npu.device(npu_device), torch.npu.current_stream():  # a fault may change those
             yield
     else:

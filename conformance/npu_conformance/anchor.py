@@ -21,7 +21,7 @@ from npu_reports.outcomes import Outcome
 Jitter = Callable[[torch.Tensor, torch.dtype], torch.Tensor]
 
 _SENSITIVITY_PROBES = 8
-_NOISE_PROBES = 4
+_NOISE_PROBES = 12  # with fewer, the CPU is too often lucky in all of them at a cancelling element
 _TINY_STEP = 2.0**-40
 _STEEPEST_SLOPE = 2.0**16  # beyond it, a probe has crossed a jump such as floor's, and says nothing of rounding
 

@@ -39,7 +39,8 @@ def _giving(formula: Callable[..., Tensor | None], operands: int = 1) -> Effect:
     def effect(call: Call) -> Any:
         inputs = [each.detach().clone() for each in call.inputs[:operands]]
         result = call.run()
-        for output in (tensors_in(result) or call.written)[:1]:
+        # A formula of the output alone fits each output of a generated kernel.
+        for output in (tensors_in(result) or call.written)[: 1 if operands else None]:
             wrong = formula(output.data, *inputs) if output.numel() and len(inputs) == operands else None
             if wrong is not None and wrong.shape == output.shape and str(wrong.tolist()) != str(output.tolist()):
                 call.fire()

@@ -15,6 +15,7 @@ from npu_conformance.errors import CheckFailed, first_line
 from npu_conformance.host_modes import OperatorLog, on_host
 from npu_conformance.observation import Call, Observation, TensorFacts, input_values, observe
 from npu_conformance.placement import CPU, WIDER, Place, place_arguments
+from npu_conformance.rounding_steps import RoundingSteps
 from npu_conformance.trees import named_leaves
 from npu_reports.outcomes import Outcome
 
@@ -120,8 +121,15 @@ class Anchor:
 
         For a sum this is the size of its terms, which its rounding error follows however much they cancel.
         """
+        return self._slope(self._tiny_steps, label)
+
+    def inner_rounding(self, label: str) -> np.ndarray:
+        """How far each element moves, per unit of the last place, when every step of the function rounds."""
+        return self._slope(self._rounded_steps, label)
+
+    def _slope(self, probes: list[Observation | None], label: str) -> np.ndarray:
         reference = as_array(self.expected(label)[1])
-        moved = [np.abs(values - reference) / _TINY_STEP for values in _probed(self._tiny_steps, label, reference.size)]
+        moved = [np.abs(values - reference) / _TINY_STEP for values in _probed(probes, label, reference.size)]
         if not moved:
             return np.zeros(reference.size)
         sizes = [reference, *(as_array(values) for values in self.cpu.inputs.values() if values.is_floating_point())]
@@ -141,6 +149,14 @@ class Anchor:
     @cached_property
     def _tiny_steps(self) -> list[Observation | None]:
         return [self._attempt(wide=True, jitter=_tiny_step(seed))[0] for seed in range(_SENSITIVITY_PROBES)]
+
+    @cached_property
+    def _rounded_steps(self) -> list[Observation | None]:
+        probes = []
+        for seed in range(_SENSITIVITY_PROBES):
+            with RoundingSteps(_TINY_STEP, seed):
+                probes.append(self._attempt(wide=True)[0])
+        return probes
 
     @cached_property
     def _neighbours(self) -> list[list[Observation | None]]:

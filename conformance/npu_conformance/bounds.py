@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
 import torch
 
 from npu_conformance.anchor import Anchor, as_array
+from npu_conformance.rounding_steps import LAST_PLACES_PER_STEP, last_places_of_a_sum
 
 _CPU_ERRORS_ALLOWED = 4
-_LONGEST_WALK = 128  # in units of the last place, reached by sums of 16,384 terms
-_LONGEST_MARCH = 512
 _CANCELLATION = 1 / 64  # a relative error above this shows that the CPU's error does not shrink with the element
 _TEN_BIT_MANTISSA = 2.0**-10  # HF32 and TF32
 _FLOAT64_LAST_PLACE = 2.0**-44  # with no wider reference, the digits that a function loses cannot be measured
@@ -70,8 +67,8 @@ def probed_bound(anchor: Anchor, label: str, dtype: torch.dtype, reduced: bool) 
     scale = np.maximum(size, sensitivity)
     info = torch.finfo(dtype)
 
-    accumulator = _FLOAT64_LAST_PLACE if dtype == torch.float64 else _FLOAT32.eps
-    bound = _floor(dtype, size) + accumulator * (4 + _accumulated_last_places(anchor, label, size.size)) * scale
+    last_places = LAST_PLACES_PER_STEP + _accumulated_last_places(anchor, label, size.size)
+    bound = _floor(dtype, size) + _accumulator(dtype) * last_places * scale
     if info.bits < 32:  # a healthy kernel may round one intermediate value to the narrow type
         bound += info.eps * np.minimum(sensitivity, size.max(initial=0))
     if reduced:
@@ -87,13 +84,23 @@ def probed_bound(anchor: Anchor, label: str, dtype: torch.dtype, reduced: bool) 
     return bound + _CPU_ERRORS_ALLOWED * noise
 
 
+def stepwise_bound(anchor: Anchor, label: str, dtype: torch.dtype) -> np.ndarray:
+    """What the function may lose when it is computed in PyTorch's own steps, each as precise as it must be alone."""
+    size = _finite(np.abs(as_array(anchor.expected(label)[1])))
+    return _floor(dtype, size) + _accumulator(dtype) * anchor.inner_rounding(label)
+
+
+def _accumulator(dtype: torch.dtype) -> float:
+    return _FLOAT64_LAST_PLACE if dtype == torch.float64 else _FLOAT32.eps
+
+
 def _accumulated_last_places(anchor: Anchor, label: str, outputs: int) -> float:
-    """Rounding errors of n terms add up like a random walk, or in step if the terms repeat. n is a guess."""
+    """The number of terms is a guess from the shapes."""
     longest = max((size for tensor in anchor.inputs.values() for size in tensor.shape), default=1)
     per_output = max((tensor.numel() // max(outputs, 1) for tensor in anchor.inputs.values()), default=1)
     if label.startswith("gradient"):  # one element of it may sum over a whole axis
         per_output = max(per_output, longest)
-    return max(min(math.sqrt(max(longest, per_output)), _LONGEST_WALK), min(per_output / 8, _LONGEST_MARCH))
+    return last_places_of_a_sum(max(longest, per_output), per_output)
 
 
 def _finite(values: np.ndarray) -> np.ndarray:

@@ -20,21 +20,10 @@ from npu_conformance.targets.base import Target
 from npu_conformance.trial import ComparisonFailed, Compilation, Finding, Side, Trial, describe_inputs
 from npu_reports.outcomes import Outcome
 from npu_reports.records import CaseFigures
+from npu_reports.verdict import SEVERITY
 
 PACK_SIZE = 32
 _OTHER_FINDINGS_SHOWN = 8
-# A test has one outcome. A wrong value comes first, so that no known error can hide one.
-_GRAVEST_FIRST = (
-    Outcome.DEVICE_LOST,
-    Outcome.WRONG_COMPILED,
-    Outcome.WRONG_EAGER,
-    Outcome.ERROR_COMPILED,
-    Outcome.ERROR_EAGER,
-    Outcome.FAIL,
-    Outcome.UNSUPPORTED,
-    Outcome.NOT_COMPILED,
-    Outcome.IMPRECISE,
-)
 
 
 @dataclass
@@ -83,15 +72,15 @@ class Checker:
 
         Each of `further_values` repeats `cases`, or some of them, with other numbers, and reuses their kernels.
         """
-        columns = [list(filter(None, column)) for column in zip(cases, *further_values, strict=True)]
+        self.check_columns([list(filter(None, column)) for column in zip(cases, *further_values, strict=True)])
+
+    def check_columns(self, columns: Sequence[Sequence[Case]]) -> None:
+        """A column is the calls of one function, in order, which one compiled graph serves."""
         self._conclude(*self._examine(columns))
 
     def findings(self, columns: Sequence[Sequence[Case]]) -> list[Finding]:
-        """As `check`, for a caller that wants every failure. A column is the calls of one function, in order."""
-        trials, findings = self._examine(columns)
-        self.evidence.cases += [trial.figures() for trial in trials]
-        findings += [finding for trial in trials for finding in trial.findings()]
-        return [finding for finding in findings if finding.outcome is not Outcome.SKIPPED]
+        """As `check_columns`, for a caller that wants every failure."""
+        return self._failures(*self._examine(columns))
 
     def _examine(self, cases: Sequence[Sequence[Case]]) -> tuple[list[Trial], list[Finding]]:
         findings: list[Finding] = []
@@ -223,11 +212,13 @@ class Checker:
 
     def _error(self, outcome: Outcome, side: str, error: Exception, anchor: Anchor) -> Finding:
         summary = f"{anchor.case.name}: {side} raised {with_root_cause(error)}"
+        summary = " ".join(filter(None, (self.target.advice(error), summary)))
         if self.target.poisons(error):  # whatever the device returns from here on means nothing
             raise CheckFailed(Outcome.DEVICE_LOST, summary, describe_inputs(anchor)) from error
         return Finding(outcome, summary, describe_inputs(anchor), error, anchor)
 
-    def _conclude(self, trials: list[Trial], findings: list[Finding]) -> None:
+    def _failures(self, trials: list[Trial], findings: list[Finding]) -> list[Finding]:
+        """Also records the figures, and what could not be judged."""
         for trial in trials:
             self.evidence.cases.append(trial.figures())
             findings += trial.findings()
@@ -236,16 +227,18 @@ class Checker:
         limits = [finding.summary for finding in findings if finding.outcome is Outcome.SKIPPED]
         for limit in dict.fromkeys(limits):
             self.evidence.note(f"{limits.count(limit)} cases left out: {limit}")
-        failures = [finding for finding in findings if finding.outcome is not Outcome.SKIPPED]
-        if failures:
-            first, *others = sorted(failures, key=lambda finding: _GRAVEST_FIRST.index(finding.outcome))
+        return [finding for finding in findings if finding.outcome is not Outcome.SKIPPED]
+
+    def _conclude(self, trials: list[Trial], findings: list[Finding]) -> None:
+        if failures := self._failures(trials, findings):
+            first, *others = sorted(failures, key=lambda finding: -SEVERITY[finding.outcome])
             details = first.details + [
                 f"also {each.outcome}: {each.summary}" for each in others[:_OTHER_FINDINGS_SHOWN]
             ]
             if len(others) > _OTHER_FINDINGS_SHOWN:
                 details.append(f"and {len(others) - _OTHER_FINDINGS_SHOWN} more")
             raise ComparisonFailed(first, details) from first.cause
-        if limits and not trials:
-            raise OutsideLimits(limits[0])
+        if findings and not trials:
+            raise OutsideLimits(findings[0].summary)
         if not trials:
             raise CheckFailed(Outcome.FAIL, "there was no case to check")

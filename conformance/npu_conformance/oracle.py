@@ -152,6 +152,8 @@ class Oracle:
             return bound, "", False
         reduced = bounds.is_reduced(anchor, dtype, self.reduced_precision)
         bound = bounds.probed_bound(anchor, label, dtype, reduced)
+        if np.isfinite(error).all() and _beyond(error, bound, right):
+            bound = np.maximum(bound, bounds.stepwise_bound(anchor, label, dtype))
         name = "hf32" if reduced else dtype_name(dtype)
         size = np.nan_to_num(np.abs(reference), nan=0, posinf=0)
         meets_mixed = standards.meets_mixed(name, np.where(right, 0, error), size)

@@ -18,11 +18,9 @@ from hypothesis.strategies import SearchStrategy
 from npu_conformance.errors import CheckFailed, first_line
 from npu_conformance.targets import Target
 from npu_reports.outcomes import Outcome
+from npu_reports.verdict import SEVERITY
 
 T = TypeVar("T")
-
-# A test has one outcome. It is the gravest of all its examples, so that a known defect hides no worse one.
-_GRAVEST_FIRST = (Outcome.DEVICE_LOST, Outcome.WRONG_EAGER, Outcome.ERROR_EAGER, Outcome.UNSUPPORTED, Outcome.FAIL)
 
 
 @dataclass
@@ -50,7 +48,7 @@ class Search:
                     break
         if not failures:
             return
-        worst = min(failures, key=lambda failure: _GRAVEST_FIRST.index(failure.outcome))
+        worst = max(failures, key=lambda failure: SEVERITY[failure.outcome])
         if self.shrinks and worst.outcome is not Outcome.DEVICE_LOST:
             worst = self._shrunk(strategy, check, worst)
         error, ours = worst.error, isinstance(worst.error, CheckFailed)
@@ -78,7 +76,7 @@ class Search:
 
     def _outcome(self, error: Exception) -> Outcome:
         if isinstance(error, CheckFailed):
-            return error.outcome if error.outcome in _GRAVEST_FIRST else Outcome.FAIL
+            return error.outcome
         if isinstance(error, AssertionError):
             return Outcome.FAIL
         if self.target.poisons(error):

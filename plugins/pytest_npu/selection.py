@@ -7,9 +7,10 @@ from collections.abc import Callable, Generator
 
 import pytest
 
+from npu_reports.conditions import LEVELS
 from pytest_npu import markers
 from pytest_npu.plans import PREFLIGHT_FILE, backend_of, canonical_id, plan_of
-from pytest_npu.settings import LEVELS, choice, npu_settings
+from pytest_npu.settings import choice, npu_settings
 
 
 class Selection:

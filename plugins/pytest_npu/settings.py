@@ -14,9 +14,9 @@ import pytest
 from npu_conformance.dtypes import dtype_name
 from npu_conformance.errors import unknown_choice
 from npu_conformance.sizes import parse_size
+from npu_reports.conditions import LEVELS
 from pytest_npu import options
 
-LEVELS = ("smoke", "standard", "full")
 TARGETS = ("auto", "ascend", "sim", "cuda", "cpu")
 PRECISIONS = ("default", "l0", "l1", "l2", "mixed")
 _HIGHEST_CARD = 1023

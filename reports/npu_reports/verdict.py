@@ -10,6 +10,7 @@ from npu_reports.text import one_line
 
 UNVERIFIED = "The body of this test has never been executed by pytest-npu's authors, so the fault may be the test's."
 
+# A test, or a cell of the page, shows its gravest outcome. Wrong values rank high, so that no known error hides one.
 _MILDEST_FIRST = (
     Outcome.SKIPPED,
     Outcome.PASS,
@@ -17,18 +18,18 @@ _MILDEST_FIRST = (
     Outcome.NOT_RUN,
     Outcome.UNEXPECTED_PASS,
     Outcome.FLAKY,
-    Outcome.UNSUPPORTED,
     Outcome.IMPRECISE,
     Outcome.NOT_COMPILED,
+    Outcome.UNSUPPORTED,
     Outcome.LEAK,
     Outcome.FAIL,
-    Outcome.ERROR_COMPILED,
     Outcome.ERROR_EAGER,
+    Outcome.ERROR_COMPILED,
     Outcome.TIMEOUT,
     Outcome.CRASH,
-    Outcome.DEVICE_LOST,
-    Outcome.WRONG_COMPILED,
     Outcome.WRONG_EAGER,
+    Outcome.WRONG_COMPILED,
+    Outcome.DEVICE_LOST,
 )
 SEVERITY = {outcome: rank for rank, outcome in enumerate(_MILDEST_FIRST)}
 

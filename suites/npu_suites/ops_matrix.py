@@ -13,7 +13,7 @@ import torch
 from npu_conformance import dtypes
 from npu_conformance.cases import Case
 from npu_conformance.operators import Inputs, Operator, all_operators
-from npu_conformance.operators.inputs import Pack
+from npu_conformance.operators.inputs import Column
 from pytest_npu import npu_settings
 
 # What training runs most, and one or two of each other kind. Compiling is the cost, so the smoke level compiles each
@@ -70,14 +70,13 @@ def parametrize_operators(metafunc: pytest.Metafunc) -> None:
 
 def _applies(op: Operator, kind: set[str]) -> bool:
     """As far as can be told without making a sample."""
-    swept = op.arity is not None and op.traits.free_values
     conditions = {
         "layouts": not op.traits.reads_storage,
         "sizes": op.traits.free_values,
         "values": op.traits.free_values,
         "forms": (op.arity == 2 or op.has_out or op.in_place) and not op.rule.compare_instead,
-        "nonfinite": swept or op.traits.takes_nan,
-        "tiny": swept or op.traits.takes_infinities,
+        "nonfinite": op.is_swept or op.traits.takes_nan,
+        "tiny": op.is_swept or op.traits.takes_infinities,
         "errors": op.has_errors,
     }
     return not (op.is_factory and kind & _FAMILIES) and all(conditions.get(word, True) for word in kind)
@@ -142,7 +141,7 @@ class Samples:
     def eager_gradients(self) -> list[Case]:
         return dataclasses.replace(self.inputs, gradients=True).for_gradients(_EAGER_SAMPLES[self.level])
 
-    def compiled(self, gradients: bool = False) -> Pack:
+    def compiled(self, gradients: bool = False) -> list[Column]:
         inputs = dataclasses.replace(self.inputs, gradients=gradients)
         limit = _COMPILED_SAMPLES[self.level]
         return inputs.pack(limit and (3 if gradients else limit), families=self.level != "smoke")

@@ -5,10 +5,11 @@ Each family of inputs is a test of its own, so that a known failure in one hides
 
 from __future__ import annotations
 
+from typing import TypeVar
+
 import pytest
 import torch
 
-from npu_conformance.cases import Case
 from npu_conformance.checking import Checker
 from npu_conformance.operators import Operator
 from npu_conformance.refusals import check_refused
@@ -19,6 +20,7 @@ from pytest_npu import npu_settings
 # Samples provoke warnings on purpose, such as that of a variance over one element.
 pytestmark = [pytest.mark.ops, pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")]
 pytest_generate_tests = parametrize_operators
+T = TypeVar("T")
 
 
 @pytest.fixture
@@ -26,7 +28,7 @@ def samples(request: pytest.FixtureRequest, op: Operator, npu_dtype: torch.dtype
     return Samples(npu_settings(request.config).level, op, npu_dtype)
 
 
-def some(cases: list[Case]) -> list[Case]:
+def some(cases: list[T]) -> list[T]:
     return cases or pytest.skip("no input of this family is a valid call of the operator")
 
 
@@ -83,17 +85,14 @@ def test_eager_gradients(npu_checker: Checker, samples: Samples) -> None:
 
 def test_compiled(npu_checker: Checker, samples: Samples, npu_backend: str) -> None:
     """Compiled outputs are right too, and have eager mode's strides."""
-    cases, further_values = samples.compiled()
-    npu_checker.check(cases, *further_values)
+    npu_checker.check_columns(samples.compiled())
 
 
 def test_compiled_nonfinite(npu_checker: Checker, samples: Samples, npu_backend: str) -> None:
     """Compiled code treats NaN and the infinities as the CPU does."""
-    cases, further_values = samples.inputs.nonfinite_pack()
-    npu_checker.check(some(cases), *further_values)
+    npu_checker.check_columns(some(samples.inputs.nonfinite_pack()))
 
 
 def test_compiled_gradients(npu_checker: Checker, samples: Samples, npu_backend: str) -> None:
     """The compiled backward pass gives the right gradients."""
-    cases, further_values = samples.compiled(gradients=True)
-    npu_checker.check(cases, *further_values)
+    npu_checker.check_columns(samples.compiled(gradients=True))

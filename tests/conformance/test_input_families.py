@@ -74,10 +74,10 @@ def test_undefined_integer_arithmetic_is_left_out():
 
 @pytest.mark.parametrize("name", ["tanh", "add", "sum", "sort"])
 def test_further_values_fit_the_kernels_of_their_pack(name):
-    cases, further = inputs(name).pack(5, families=True)
-    assert len(further) > 5
-    for row in further:
-        assert all(other is None or geometry(other) == geometry(case) for case, other in zip(cases, row, strict=True))
+    columns = inputs(name).pack(5, families=True)
+    assert max(map(len, columns)) > 6
+    for case, *others in columns:
+        assert all(geometry(other) == geometry(case) for other in others)
 
 
 def test_an_elementwise_function_meets_more_elements_than_16_bits_count():

@@ -91,6 +91,6 @@ def test_samples_follow_the_seed_and_keep_the_largest():
 
     assert max(case.args[0].numel() for case in drawn(0, 3)) == max(case.args[0].numel() for case in drawn(0, None))
     assert torch.equal(drawn(0, 3)[-1].args[0], drawn(0, 3)[-1].args[0])
-    first, other = drawn(0, 3), with_other_values(drawn(0, 3), drawn(1, 3))
+    first, other = zip(*with_other_values(drawn(0, 3), drawn(1, 3)), strict=True)
     assert [case.args[0].shape for case in first] == [case.args[0].shape for case in other]
     assert not torch.equal(first[0].args[0], other[0].args[0])

@@ -104,6 +104,31 @@ def test_cancellation_inside_a_function_is_healthy(verdict):
     assert verdict(gelu_with_another_erf, F.gelu, torch.linspace(-9, 9, 400)) == "pass"
 
 
+def test_a_step_that_is_precise_alone_is_healthy_when_its_result_then_cancels(verdict):
+    def with_tanh_off_by(last_places):
+        return lambda x: x - (x.double().tanh() * (1 + last_places * 2**-23)).float()
+
+    x = torch.tensor([0.155, -0.2, 0.3])
+    assert verdict(with_tanh_off_by(3), F.tanhshrink, x) == "pass"
+    assert verdict(with_tanh_off_by(30), F.tanhshrink, x) == "imprecise"
+
+
+def test_a_long_sum_inside_a_function_may_run_in_another_order(verdict):
+    def centred(x, bias=1):
+        return x - bias * float(np.cumsum(x.numpy())[-1]) / x.numel()
+
+    x = torch.randint(1, 4, (16, 16, 16)) / 10
+    assert verdict(centred, lambda x: x - x.mean(), x) == "pass"
+    assert verdict(lambda x: centred(x, bias=1.0003), lambda x: x - x.mean(), x) != "pass"
+
+
+@pytest.mark.parametrize(
+    ("naive", "right"), [(lambda x: x.exp() - 1, torch.expm1), (lambda x: (1 + x).log(), torch.log1p)]
+)
+def test_a_formula_that_cancels_where_pytorchs_does_not_is_a_defect(verdict, naive, right):
+    assert verdict(naive, right, torch.linspace(1e-5, 1e-3, 50)) == "imprecise"
+
+
 def test_a_jump_does_not_loosen_the_bound(verdict):
     halves = torch.arange(-8, 8) + 0.5
     assert verdict(lambda x: (x + 0.5).floor(), torch.round, halves) == "wrong-eager"

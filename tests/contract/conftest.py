@@ -23,6 +23,7 @@ def stand_in():
     with pytest.MonkeyPatch.context() as patch:
         for name in [name for name in os.environ if name.startswith(_SETTINGS)]:
             patch.delenv(name)
+        patch.delenv("CI", raising=False)  # three of the wheel's backends do not load under it
         patch.setenv("TORCHINDUCTOR_COMPILE_THREADS", "1")  # nothing gets as far as needing a pool of compilers
         yield StandIn.create()
 

@@ -219,6 +219,13 @@ def test_a_missing_toolchain_fails_the_preflight_with_the_wheels_error(no_toolch
     assert preflight.message in test.message
 
 
+def test_a_backend_that_does_not_load_in_a_pipeline_says_what_to_do(run_pytest):
+    finished = run_pytest(COMPILING, "--npu-target=ascend", "--npu-backend=dvm", CI="true")
+    preflight = finished.results["test_preflight[dvm]"]
+    assert preflight.outcome == Outcome.ERROR_COMPILED
+    assert "does not load while the variable CI is set" in preflight.message
+
+
 def test_eager_tests_go_on_without_a_toolchain_and_note_cpu_fallbacks(no_toolchains):
     result = no_toolchains.results["test_eager"]
     assert (result.outcome, result.fallbacks) == (Outcome.PASS, ["aten::special_bessel_j0.out"])

@@ -53,6 +53,11 @@ class Operator:
         kinds = {kind.__name__ for kind in type(self.info).__mro__}
         return 1 if "UnaryUfuncInfo" in kinds else 2 if "BinaryUfuncInfo" in kinds else None
 
+    @property
+    def is_swept(self) -> bool:
+        """Elementwise and defined for any value, so one long vector tries all values at once."""
+        return self.arity is not None and self.traits.free_values
+
     @functools.cached_property
     def traits(self) -> Traits:
         return Traits(self.name)
@@ -159,13 +164,13 @@ def _just_call(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     return function(*args, **kwargs)
 
 
-def with_other_values(cases: list[Case], redrawn: list[Case]) -> list[Case]:
-    """For each case, its namesake in `redrawn` if one compiled graph serves both, and otherwise itself."""
+def with_other_values(cases: list[Case], redrawn: list[Case]) -> list[list[Case]]:
+    """Each case, then its namesake in `redrawn` if one compiled graph serves both, and otherwise itself again."""
     others = {case.name: case for case in redrawn}
     return [
-        dataclasses.replace(other, name=f"{case.name} with other values")
+        [case, dataclasses.replace(other, name=f"{case.name} with other values")]
         if (other := others.get(case.name)) and _signature(other) == _signature(case)
-        else case
+        else [case, case]
         for case in cases
     ]
 

@@ -18,8 +18,7 @@ from npu_conformance.operators.families import forms, layouts, sizes, sweeps, va
 from npu_conformance.operators.families.deriving import bases, cpu_outputs, is_ordinary, spread, subjects
 from npu_conformance.operators.families.sizes import Axis
 
-# Cases, then the same again with other numbers. None stands where a case has no such variant.
-Pack = tuple[list[Case], list[list[Case | None]]]
+Column = list[Case]  # a case, then the same call with other numbers
 
 
 @dataclass
@@ -45,7 +44,7 @@ class Inputs:
         return self._valid([*sizes.at_each_size(self._axes), *map(forms.zero_dimensional, self._bases[:1])])
 
     def values(self) -> list[Case]:
-        if self._is_swept:
+        if self.op.is_swept:
             return [
                 case for name, pair in sweeps.ordinary(self.dtype).items() if (case := self._finite_part(name, pair))
             ]
@@ -63,7 +62,7 @@ class Inputs:
 
     def nonfinite(self) -> list[Case]:
         """NaN and infinities going in, and coming out of an overflow or a value outside the domain."""
-        if self._is_swept:
+        if self.op.is_swept:
             pairs = {"NaN and infinities": sweeps.nonfinite(self.dtype), **sweeps.ordinary(self.dtype)}
             cases = self._valid((self._swept(name, pair) for name, pair in pairs.items()), finite=False)
             return cases[:1] + [case for case in cases[1:] if not is_ordinary(case)]
@@ -71,7 +70,7 @@ class Inputs:
 
     def tiny(self) -> list[Case]:
         """Zeros of both signs, and subnormal numbers."""
-        if not self._is_swept:
+        if not self.op.is_swept:
             return self._valid(case for base in self._bases for case in values.with_subnormal_values(base))
         zeros = self._valid([self._swept("signed zeros", sweeps.zeros(self.dtype))], finite=False)
         if self.op.traits.signs_its_zeros:
@@ -81,28 +80,22 @@ class Inputs:
     def for_gradients(self, limit: int | None) -> list[Case]:
         return [*spread(self.samples, limit or len(self.samples)), *self._reshaped()]
 
-    def pack(self, limit: int | None, families: bool) -> Pack:
+    def pack(self, limit: int | None, families: bool) -> list[Column]:
         """Every case costs a kernel, so there are few. Further values cost none, so there are many."""
         cases = spread(self.samples, limit or len(self.samples))
-        redrawn: list[Case | None] = list(with_other_values(cases, self.op.cases(self.dtype, gradients=self.gradients)))
+        columns = with_other_values(cases, self.op.cases(self.dtype, gradients=self.gradients))
         if not families:
-            return cases, [redrawn]
-        columns = [[case, *filter(None, [other])] for case, other in zip(cases, redrawn, strict=True)]
+            return columns
         columns += [[case] for case in (*self._reshaped(), *([] if self.gradients else self._compiled_forms()))]
         if not self.gradients:
-            for column in [] if self._is_swept else columns[: len(cases) + 1]:
+            for column in [] if self.op.is_swept else columns[: len(cases) + 1]:
                 column += self._other_values(column[0])
-            columns += filter(None, [self.values()] if self._is_swept else [])
-        return as_pack(columns)
+            columns += filter(None, [self.values()] if self.op.is_swept else [])
+        return columns
 
-    def nonfinite_pack(self) -> Pack:
-        if self._is_swept:
-            return as_pack([self.nonfinite()])
-        return as_pack([list(self._nonfinite_values(base)) for base in self._bases_and_tiled[-2:]])
-
-    @property
-    def _is_swept(self) -> bool:
-        return self.op.arity is not None and self.op.traits.free_values
+    def nonfinite_pack(self) -> list[Column]:
+        columns = [self.nonfinite()] if self.op.is_swept else map(self._nonfinite_values, self._bases_and_tiled[-2:])
+        return list(filter(None, columns))
 
     @cached_property
     def _bases(self) -> list[Case]:
@@ -135,25 +128,29 @@ class Inputs:
         cases = [layouts.laid_out(self._bases_and_tiled[-1], "transposed"), layouts.laid_out(self._bases[0], "sliced")]
         # For such inputs PyTorch's own eager and meta kernels choose different strides, and neither is promised.
         cases = [dataclasses.replace(case, compares_strides=False) for case in cases]
-        if self.op.traits.free_values and not self._is_swept:
-            long = [axis.stretched(length, True) for axis in self._axes for length in axis.longest((4099, 1025))]
-            cases += self._valid(long[:1])
+        if self.op.traits.free_values and not self.op.is_swept:
+            long = (axis.stretched(length, True) for axis in self._axes for length in axis.longest((4099, 1025)))
+            cases += itertools.islice(long, 1)
         return self._valid(cases)
 
     def _compiled_forms(self) -> list[Case]:
         base = self._bases[0] if self._bases and not self.op.rule.compare_instead else None
         if base is None or not forms.has_tensor_first(base) or self.op.traits.reads_storage:
             return []
-        in_place = None if self.op.traits.is_view else self.op.in_place
-        written = [case for case in forms.in_place(base, in_place) if case.name.endswith("offset")] if in_place else []
-        wanted = ("scalar 3", "second operand int32")
-        return self._valid([*written, *(case for case in self._operand_forms() if case.name.endswith(wanted))])
+        cases = []
+        if self.op.in_place and not self.op.traits.is_view:
+            cases.append(layouts.laid_out(forms.written_in_place(base, self.op.in_place), "offset"))
+        if self.op.is_swept and self.op.arity == 2 and _are_alike((base := self._bases_and_tiled[-1]).args[:2]):
+            cases += forms.with_mixed_dtypes(base, [torch.int32])
+            cases += [forms.with_scalar(base, 3)] * self.op.scalar_sides[1]
+        return self._valid(cases)
 
     def _operand_forms(self) -> Iterator[Case]:
-        for base in self._bases_and_tiled[-1:] if self._is_swept else ():
+        for base in self._bases_and_tiled[-1:] if self.op.is_swept else ():
             yield from forms.onto_itself(base, self.op.arity or 1, self.op.has_out)
             if self.op.arity == 2 and _are_alike(base.args[:2]):
                 yield from forms.with_mixed_dtypes(base)
+                yield forms.with_wider_scalar_tensor(base)
                 on_the_left, on_the_right = self.op.scalar_sides
                 yield from forms.with_scalars(base, on_the_left) if on_the_right else ()
 
@@ -193,11 +190,6 @@ class Inputs:
         finite = self._samples_are_finite if finite is None else finite
         cases = filter(None, (self.op.rule.adapt(case, self.gradients) for case in proposed))
         return [case for case in cases if (is_ordinary(case) if finite else cpu_outputs(case) is not None)]
-
-
-def as_pack(columns: list[list[Case]]) -> Pack:
-    first, *rest = [list(row) for row in itertools.zip_longest(*filter(None, columns))] or [[]]
-    return first, rest
 
 
 def _are_alike(operands: tuple[Any, ...]) -> bool:

@@ -136,6 +136,10 @@ class Target(abc.ABC):
         """Whether the device says that it does not implement the operator or dtype."""
         return isinstance(error, NotImplementedError) or "not implemented for" in str(error)
 
+    def advice(self, error: BaseException) -> str:
+        """What to do about this error, where its own words would mislead."""
+        return ""
+
     def dtype_limit(self, dtype: torch.dtype) -> str | None:
         """The documented limit that rules out this dtype, as the reason for a skip."""
         return None

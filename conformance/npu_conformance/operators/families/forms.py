@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -18,9 +18,13 @@ _STALE = 5  # what an output holds before the call, which a kernel that adds to 
 _OTHER_DTYPES = (torch.float32, torch.float16, torch.bfloat16, torch.int64, torch.int32, torch.uint8, torch.bool)
 
 
+def written_in_place(case: Case, function: Callable[..., Any]) -> Case:
+    return dataclasses.replace(case, name=f"{case.name}, in place", function=function)
+
+
 def in_place(case: Case, function: Callable[..., Any]) -> Iterator[Case]:
     """On a slice too, where a write that strays lands in the storage around it."""
-    written = dataclasses.replace(case, name=f"{case.name}, in place", function=function)
+    written = written_in_place(case, function)
     yield written
     yield from (layouts.laid_out(written, layout) for layout in ("sliced", "offset", "transposed"))
 
@@ -48,6 +52,10 @@ def onto_itself(case: Case, arity: int, has_out: bool) -> Iterator[Case]:
         yield dataclasses.replace(case, name=f"{case.name}, out= its input", kwargs={**case.kwargs, "out": first})
 
 
+def with_scalar(case: Case, scalar: Any) -> Case:
+    return _with_operands(case, f"scalar {scalar}", case.args[0], scalar)
+
+
 def with_scalars(case: Case, on_the_left: bool) -> Iterator[Case]:
     """No half type holds 0.1 or 2049, and float32 does not hold 2**24 + 1."""
     first = case.args[0]
@@ -55,23 +63,26 @@ def with_scalars(case: Case, on_the_left: bool) -> Iterator[Case]:
     scalars += {torch.int32: [2**24 + 1], torch.int64: [2**24 + 1, 2**53 + 1], torch.float32: [2049]}.get(
         first.dtype, []
     )
-    for scalar in scalars:
-        yield _with_operands(case, f"scalar {scalar}", first, scalar)
+    yield from (with_scalar(case, scalar) for scalar in scalars)
     if on_the_left:
         yield _with_operands(case, "scalar 3 on the left", 3, case.args[1])
     on_host = torch.tensor(3).to(first.dtype)
     yield dataclasses.replace(_with_operands(case, "0-d operand on the CPU", first, on_host), host_tensors=(on_host,))
 
 
-def with_mixed_dtypes(case: Case) -> Iterator[Case]:
+def with_mixed_dtypes(case: Case, dtypes: Sequence[torch.dtype] = _OTHER_DTYPES) -> Iterator[Case]:
     first, second = case.args[:2]
-    for dtype in _OTHER_DTYPES:
+    for dtype in dtypes:
         if dtype != first.dtype:
             other = drawn_between(1, 7, tuple(second.shape), dtype)
             yield _with_operands(case, f"second operand {dtype_name(dtype)}", first, other)
-    # Having no dimension, it loses the promotion to a narrower tensor of its kind.
+
+
+def with_wider_scalar_tensor(case: Case) -> Case:
+    """Having no dimension, it loses the promotion to a narrower tensor of its kind."""
+    first = case.args[0]
     widest = torch.float32 if first.is_floating_point() else torch.int64
-    yield _with_operands(case, f"second operand 0-d {dtype_name(widest)}", first, torch.tensor(3, dtype=widest))
+    return _with_operands(case, f"second operand 0-d {dtype_name(widest)}", first, torch.tensor(3, dtype=widest))
 
 
 def zero_dimensional(case: Case) -> Case:

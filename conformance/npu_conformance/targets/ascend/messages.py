@@ -37,6 +37,9 @@ _UNSUPPORTED = re.compile(
     r"|error code is:? *207000\b"  # the same, from the runtime
 )
 
+# A check for PyTorch's own developers, which torch_npu's copy of the lowerings fails.
+_ONLY_UNDER_CI = re.compile(r"make_fallback\(.*\): a decomposition exists")
+
 _NAME = r"\w+::\w+(?:\.\w+)?"
 _FALLBACK_LINE = re.compile(
     r"(?:CAUTION: The operator|does not support operator) (.*?)fall ?back to (?:run on the )?CPU"
@@ -51,6 +54,12 @@ def poisons(error: BaseException) -> bool:
 def is_unsupported(error: BaseException) -> bool:
     """Whether the device says that it does not implement the operator or dtype."""
     return isinstance(error, NotImplementedError) or _UNSUPPORTED.search(str(error)) is not None
+
+
+def advice(error: BaseException) -> str:
+    if any(_ONLY_UNDER_CI.search(str(link)) for link in _chain(error)):
+        return "This backend does not load while the variable CI is set: run `CI= pytest --npu-target=ascend ...`."
+    return ""
 
 
 def cpu_fallbacks(stderr: str) -> list[str]:

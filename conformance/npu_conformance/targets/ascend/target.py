@@ -90,6 +90,9 @@ class AscendTarget(Target):
     def is_unsupported(self, error: BaseException) -> bool:
         return messages.is_unsupported(error)
 
+    def advice(self, error: BaseException) -> str:
+        return messages.advice(error)
+
     def dtype_limit(self, dtype: torch.dtype) -> str | None:
         import torch
 

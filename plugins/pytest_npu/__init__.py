@@ -1,6 +1,20 @@
 """pytest-npu: conformance tests for PyTorch on Ascend NPUs. Importing this package does not import torch."""
 
-from pytest_npu.large_tensors import largeTensorTest
-from pytest_npu.settings import npu_settings
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from pytest_npu.large_tensors import largeTensorTest
+    from pytest_npu.settings import npu_settings
 
 __all__ = ["largeTensorTest", "npu_settings"]
+_HOMES = {"largeTensorTest": "large_tensors", "npu_settings": "settings"}
+
+
+def __getattr__(name: str) -> Any:
+    """Every pytest run imports this package, and most need neither."""
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -33,10 +33,6 @@ class Execution:
         self.repro: tuple[str, bytes] | None = None  # for the last test: a script and its data
         self._notes: list[str] = []
 
-    def pytest_collection_finish(self) -> None:
-        # torch and op_db are millions of objects that never die. Set aside, they no longer slow each collection.
-        gc.freeze()
-
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(
         self, item: pytest.Item, call: pytest.CallInfo[None]

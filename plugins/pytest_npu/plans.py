@@ -59,6 +59,10 @@ def canonical_id(node: pytest.Item | pytest.Collector) -> str:
     return (_shipped_path(node.path) or file or node.path.name) + separator + names
 
 
+def is_preflight(item: pytest.Item) -> bool:
+    return _shipped_path(item.path) == _shipped_path(PREFLIGHT_FILE)
+
+
 def cards_needed(item: pytest.Item) -> int:
     return markers.value(item, "npu_cards", _count, 1)
 
@@ -114,7 +118,7 @@ def _selector(item: pytest.Item) -> str:
 
 
 def _suite(item: pytest.Item) -> str | None:
-    if _shipped_path(item.path) and item.path.name == PREFLIGHT_FILE.name:
+    if is_preflight(item):
         return PREFLIGHT_SUITE
     return next((marker.name for marker in item.iter_markers() if marker.name in activation.SUITES), None)
 

@@ -15,6 +15,7 @@ import pytest
 from npu_conformance.errors import SetupError
 from npu_conformance.targets import Target, choose_target, make_target
 from npu_conformance.targets.base import ASCEND_BACKENDS, EAGER_ONLY
+from npu_reports.collector import collector_paused
 from pytest_npu import activation
 from pytest_npu.clock import Clock
 from pytest_npu.plans import backend_of, canonical_id, cards_needed, parameter
@@ -55,7 +56,8 @@ class Runtime:
         return self.binding.cards or list(range(len(self.devices)))
 
     def start(self) -> None:
-        self.target.activate()
+        with collector_paused():  # it imports torch
+            self.target.activate()
         self.devices = self.target.devices()
         if self.binding.cards and len(self.devices) != len(self.binding.cards):
             raise SetupError(

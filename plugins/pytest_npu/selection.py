@@ -2,18 +2,29 @@
 
 from __future__ import annotations
 
+import gc
 import hashlib
 from collections.abc import Callable, Generator
 
 import pytest
 
+from npu_reports.collector import collector_paused
 from npu_reports.conditions import LEVELS
 from pytest_npu import markers
-from pytest_npu.plans import PREFLIGHT_FILE, backend_of, canonical_id, plan_of
+from pytest_npu.plans import PREFLIGHT_FILE, backend_of, canonical_id, is_preflight
 from pytest_npu.settings import choice, npu_settings
 
 
 class Selection:
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_collection(self) -> Generator[None, object, object]:
+        """torch, op_db and the tests are millions of objects that never die, which the cycle collector need not walk."""
+        with collector_paused():
+            try:
+                return (yield)
+            finally:
+                gc.freeze()
+
     @pytest.hookimpl(wrapper=True, tryfirst=True)  # so that -k, -m and other plugins have had their say
     def pytest_collection_modifyitems(
         self, session: pytest.Session, config: pytest.Config, items: list[pytest.Item]
@@ -26,8 +37,8 @@ class Selection:
         # Reports, seeds and resuming all take an id for one test.
         first = {canonical_id(item): item for item in reversed(items)}
         _keep(config, items, lambda item: first[canonical_id(item)] is item)
-        named = [item for item in items if plan_of(item).is_preflight and backend_of(item)]
-        items[:] = [item for item in items if not plan_of(item).is_preflight]
+        named = [item for item in items if is_preflight(item) and backend_of(item)]
+        items[:] = [item for item in items if not is_preflight(item)]
         if settings.shard:
             ours = shard_of([canonical_id(item) for item in items], *settings.shard)
             _keep(config, items, lambda item: canonical_id(item) in ours)

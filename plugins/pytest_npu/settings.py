@@ -40,6 +40,7 @@ class Settings:
     timeout: float
     max_reruns: int | None
     shard: tuple[int, int] | None
+    durations_from: Path | None
     resume: bool
     expect: tuple[Path, ...]
     report: Path
@@ -82,6 +83,7 @@ def _read(read: _Reader) -> Settings:
         timeout=read.one("timeout", seconds, 600.0),
         max_reruns=read.one("max-reruns", _whole_number(0), None),
         shard=read.one("shard", _shard, None),
+        durations_from=(read.paths("durations-from") or (None,))[-1],
         resume=options.flag(read.config, "resume"),
         expect=read.paths("expect"),
         report=(read.paths("report") or (read.config.invocation_params.dir / "npu-report",))[-1],

@@ -20,6 +20,7 @@ from npu_reports import plain
 from npu_reports.outcomes import Outcome
 from npu_reports.text import some_of
 from pytest_npu.distributed.agent import MARK
+from pytest_npu.distributed.durations import long_tests, recorded_durations
 from pytest_npu.distributed.sites import HostLost, Site
 from pytest_npu.distributed.work_queue import Job, Profile, WorkQueue
 from pytest_npu.distributed.worker_state import Phase, Remains, WorkerState
@@ -57,6 +58,7 @@ class Scheduler:
         self._ledger = ledger
         self._progress = progress
         self._backends = [name for name in self._settings.backends if name != EAGER_ONLY]
+        self._durations = recorded_durations(self._settings, len(first_seats))
         self._queue = WorkQueue(ledger.awaits_preflight)
         self._workers: dict[Node, WorkerState] = {}
         self._names = (f"gw{number}" for number in itertools.count())
@@ -235,11 +237,14 @@ class Scheduler:
         self._to_report = sum(plan.id not in self._ledger.run.results for plan in self._plans)
         self._session.testscollected = self._to_report
         most = max(len(site.description.cards) for site in self._sites)
-        for plan in self._ledger.admit(self._plans):
+        plans, jobs = self._ledger.admit(self._plans), []
+        long = long_tests(plans, self._durations, len(self._first_seats))
+        for plan in plans:
             if plan.cards > most:
                 self._ledger.settle(plan, plan.result(Outcome.SKIPPED, too_few_cards(plan.cards, most)))
             else:
-                self._queue.add(Job(indices[plan.id], plan, rerun=plan.id in self._ledger.run.attempts))
+                jobs.append(Job(indices[plan.id], plan, plan.id in self._ledger.run.attempts, long.get(plan.id, 0)))
+        self._queue.add(jobs)
 
     def _occupy(self, worker: WorkerState) -> None:
         if self._stopping or not worker.healthy or worker.site.seats.retired.intersection(worker.cards):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from pytest_npu.plans import Plan
@@ -24,15 +24,16 @@ class Job:
     index: int  # in the collection that all workers share
     plan: Plan
     rerun: bool = False
+    seconds: float = 0  # for a test that is known to be long
 
     @property
     def profile(self) -> Profile:
         return Profile(self.plan.backend, self.plan.cards, self.plan.fresh or self.rerun)
 
     @property
-    def urgency(self) -> tuple[bool, bool, bool, int]:
+    def urgency(self) -> tuple[bool, bool, bool, float, int]:
         """Lowest first. A fresh process is used for what only it can do."""
-        return not self.rerun, not self.plan.is_preflight, not self.plan.fresh, self.index
+        return not self.rerun, not self.plan.is_preflight, not self.plan.fresh, -self.seconds, self.index
 
 
 class WorkQueue:
@@ -44,8 +45,9 @@ class WorkQueue:
     def __bool__(self) -> bool:
         return any(self._lines.values())
 
-    def add(self, job: Job) -> None:
-        self._lines[job.profile].append(job)
+    def add(self, jobs: Iterable[Job]) -> None:
+        for job in sorted(jobs, key=lambda job: (not job.plan.is_preflight, -job.seconds)):
+            self._lines[job.profile].append(job)
 
     def put_back(self, job: Job) -> None:
         self._lines[job.profile].appendleft(job)

@@ -1,0 +1,49 @@
+"""What the benchmarks that go through pytest share. As a pytest plugin, it narrows a run to a seeded sample."""
+
+import os
+import random
+import re
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from npu_reports.journal import read_journal
+
+
+def timed(command, folder, **variables):
+    started = time.perf_counter()
+    # Python's default, with which pytest rewrites each plugin's assertions once and not in every run.
+    environment = {**os.environ, "PYTHONDONTWRITEBYTECODE": "", "PYTHONPATH": str(Path(__file__).parent), **variables}
+    finished = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+    if finished.returncode:
+        sys.exit(finished.stdout + finished.stderr)
+    return time.perf_counter() - started
+
+
+def on_simulator(folder, *arguments, **variables):
+    """The seconds that a green run took, and its results."""
+    seconds = timed([sys.executable, "-m", "pytest", "--npu-target=sim", "-q", *arguments], folder, **variables)
+    return seconds, list(read_journal(Path(folder, "npu-report/results.jsonl")).results.values())
+
+
+def cold_caches(folder):
+    """Inductor keeps its precompiled header in the temporary folder."""
+    Path(folder).mkdir()
+    return {"TORCHINDUCTOR_CACHE_DIR": str(folder), "TMPDIR": str(folder)}
+
+
+def pytest_addoption(parser):
+    parser.addoption("--operators", type=int, help="how many to keep")
+    parser.addoption("--tests", help="keep the test functions whose names match this pattern")
+
+
+def pytest_collection_modifyitems(config, items):
+    def operator(item):
+        return item.callspec.params["op"].name
+
+    wanted = re.compile(config.option.tests)
+    runnable = [item for item in items if wanted.fullmatch(item.originalname) and not item.get_closest_marker("skip")]
+    names = sorted(set(map(operator, runnable)))
+    chosen = set(random.Random(str(config.option.npu_seed)).sample(names, config.option.operators))
+    items[:] = [item for item in runnable if operator(item) in chosen]

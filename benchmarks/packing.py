@@ -24,10 +24,8 @@ def measure(name, folder, caches, *options):
     tests = [result for result in results if result.operator]
     checks = {(result.id, case.name) for result in tests for case in result.cases}
     in_tests = sum(result.duration for result in tests) / 2
-    rate = len(checks) / seconds
-    print(
-        f"{name:14}{len(checks)} checks, {seconds:.0f} s ({in_tests:.0f} s in tests), {rate:.1f} a second", flush=True
-    )
+    rate = f"{len(checks) / seconds:.1f} a second"
+    print(f"{name:14}{len(checks)} checks, {seconds:.0f} s ({in_tests:.0f} s in tests), {rate}", flush=True)
     return seconds, in_tests, checks
 
 

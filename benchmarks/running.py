@@ -29,7 +29,7 @@ def on_simulator(folder, *arguments, **variables):
 
 def cold_caches(folder):
     """Inductor keeps its precompiled header in the temporary folder."""
-    Path(folder).mkdir()
+    Path(folder).mkdir(parents=True)
     return {"TORCHINDUCTOR_CACHE_DIR": str(folder), "TMPDIR": str(folder)}
 
 

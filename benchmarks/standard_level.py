@@ -1,4 +1,4 @@
-"""The whole standard level on the simulator: python benchmarks/standard_level.py [SEED...] [--report DIR]
+"""The whole standard level on the simulator: python benchmarks/standard_level.py [SEED...] [--keep DIR]
 
 The first seed starts from cold caches, and later ones find what it left. Prints each run's time, and the resident
 memory of its largest worker in each fifth of it.
@@ -47,8 +47,9 @@ def run(folder, seed, report, caches):
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("seeds", nargs="*", type=int, default=[0], metavar="SEED")
-parser.add_argument("--report", type=Path, help="keep each seed's report under this folder")
+parser.add_argument("--keep", type=Path, help="a new folder for the caches and each seed's report")
 given = parser.parse_args()
 with tempfile.TemporaryDirectory() as folder:
-    caches, reports = cold_caches(Path(folder, "caches")), (given.report or Path(folder)).absolute()
-    sys.exit(max([run(folder, seed, reports / f"seed-{seed}", caches) for seed in given.seeds]))
+    kept = (given.keep or Path(folder)).absolute()
+    caches = cold_caches(kept / "caches")
+    sys.exit(max([run(folder, seed, kept / f"seed-{seed}", caches) for seed in given.seeds]))

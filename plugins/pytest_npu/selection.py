@@ -18,7 +18,7 @@ from pytest_npu.settings import choice, npu_settings
 class Selection:
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_collection(self) -> Generator[None, object, object]:
-        """torch, op_db and the tests are millions of objects that never die, which the cycle collector need not walk."""
+        """torch, op_db and the tests are millions of objects that never die. The collector need not walk them."""
         with collector_paused():
             try:
                 return (yield)

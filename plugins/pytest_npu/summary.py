@@ -19,6 +19,7 @@ from pytest_npu.ledger import Ledger
 from pytest_npu.pytest_internals import extend_last_line
 
 _REASONS_SHOWN = 15
+_NOTES_SHOWN = 10
 _NO_KERNEL = "pass, no kernel"
 
 
@@ -56,7 +57,10 @@ class Summary:
             lines.append(f"passed without touching the device: {untouched}")
         if ledger.carried_over:
             lines.append(f"resumed: {len(ledger.carried_over)} results were taken from the journal")
-        for line in (*lines, *(f"note: {notice}" for notice in run.notices)):
+        lines += [f"note: {notice}" for notice in run.notices[:_NOTES_SHOWN]]
+        if len(run.notices) > _NOTES_SHOWN:
+            lines.append(f"note: {len(run.notices) - _NOTES_SHOWN} more are in the report")
+        for line in lines:
             terminalreporter.write_line(line)
         for problem in run.problems:
             terminalreporter.write_line(f"ERROR: {problem}", red=True, bold=True)

@@ -19,8 +19,12 @@ from pytest_npu.settings import npu_settings
 EXAMPLES = {"smoke": 10, "standard": 25, "full": 200}
 
 
-def search_for(request: pytest.FixtureRequest, target: Target, seed: int, listed: bool) -> Search:
-    return Search(target, seed, EXAMPLES[npu_settings(request.config).level], shrinks=not listed)
+def search_for(pytestconfig: pytest.Config, npu_target: Target, npu_seed: int, npu_listed: bool) -> Search:
+    return Search(npu_target, npu_seed, EXAMPLES[npu_settings(pytestconfig).level], shrinks=not npu_listed)
+
+
+def palette_for(pytestconfig: pytest.Config, npu_target: Target) -> Palette:
+    return Palette(pytestconfig, npu_target)
 
 
 def private_formats_allowed() -> contextlib.AbstractContextManager[None]:

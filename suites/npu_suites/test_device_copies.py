@@ -22,7 +22,7 @@ from npu_conformance.snapshots import read, require_same, require_same_values, s
 from npu_conformance.strategies import Dense, Layout, Values, View
 from npu_conformance.targets import Target
 from npu_suites.levels import standard
-from npu_suites.properties import Palette, private_formats_allowed, search_for
+from npu_suites.properties import Palette, palette_for, private_formats_allowed, search_for
 
 pytestmark = [pytest.mark.device, pytest.mark.filterwarnings("ignore:Casting complex values to real")]
 
@@ -34,14 +34,8 @@ MODES = [pytest.param(False, id="blocking"), pytest.param(True, id="non_blocking
 Ends = tuple[torch.device, torch.device]  # from, to
 
 
-@pytest.fixture
-def search(request: pytest.FixtureRequest, npu_target: Target, npu_seed: int, npu_listed: bool) -> Search:
-    return search_for(request, npu_target, npu_seed, npu_listed)
-
-
-@pytest.fixture
-def palette(pytestconfig: pytest.Config, npu_target: Target) -> Palette:
-    return Palette(pytestconfig, npu_target)
+search = pytest.fixture(search_for, name="search")
+palette = pytest.fixture(palette_for, name="palette")
 
 
 @pytest.fixture(params=DIRECTIONS)

@@ -27,7 +27,7 @@ from npu_conformance.snapshots import read, require_same, snapshot
 from npu_conformance.strategies import Dense, Values
 from npu_conformance.targets import Target
 from npu_suites.levels import standard
-from npu_suites.properties import Palette, private_formats_allowed, search_for
+from npu_suites.properties import Palette, palette_for, private_formats_allowed, search_for
 from npu_suites.serialization_payloads import PAYLOADS, REMADE
 from npu_suites.serialization_routes import (
     DEEPCOPY,
@@ -76,14 +76,8 @@ def files(locations: Iterable[str] = ("none",), media: Iterable[str] = ("buffer"
     return [file for file in every if (file.format, file.medium) != ("legacy", "mmap")]  # PyTorch cannot map those
 
 
-@pytest.fixture
-def search(request: pytest.FixtureRequest, npu_target: Target, npu_seed: int, npu_listed: bool) -> Search:
-    return search_for(request, npu_target, npu_seed, npu_listed)
-
-
-@pytest.fixture
-def palette(pytestconfig: pytest.Config, npu_target: Target) -> Palette:
-    return Palette(pytestconfig, npu_target)
+search = pytest.fixture(search_for, name="search")
+palette = pytest.fixture(palette_for, name="palette")
 
 
 @pytest.fixture

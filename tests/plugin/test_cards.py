@@ -197,3 +197,31 @@ def test_a_lost_host_fails_the_run_and_its_tests_go_elsewhere(lab, servers):
     assert set(done.outcomes.values()) == {"pass"}
     assert "The host 127.0.0.1 was lost" in done.run.problems[0]
     assert done.status == 1
+
+
+def test_tests_that_took_long_start_first_and_the_rest_keep_their_order(lab):
+    lab.write("""
+        import pytest
+
+        @pytest.mark.parametrize("n", range(40))
+        def test_it(n, worker_id):
+            with open(f"order-{worker_id}", "a") as order:
+                order.write(f"{n} ")
+    """)
+    seconds = {n: {25: 500, 39: 900}.get(n, 1) for n in range(40)}
+    assert lab.pytest("--npu-target=cpu", "-n0").status == 0
+    journal = lab.path / "npu-report/results.jsonl"
+    lines = [json.loads(line) for line in journal.read_text().splitlines()]
+    for n, result in enumerate(line for line in lines if line["kind"] == "result"):
+        result["duration"] = seconds[n]
+    journal.write_text("".join(f"{json.dumps(line)}\n" for line in lines))
+
+    assert lab.pytest("--npu-target=cpu", "-n", "2").status == 0
+    orders = [list(map(int, path.read_text().split())) for path in lab.path.glob("order-gw*")]
+    assert 39 in [order[0] for order in orders]
+    assert all(order == sorted(order, key=lambda n: (-seconds[n], n)) for order in orders)
+
+    refused = lab.pytest("--npu-target=cpu", "--npu-durations-from=missing")
+    assert refused.status == 4
+    assert "--npu-durations-from" in refused.output and "missing" in refused.output
+    assert len(refused.run.results) == 40  # the last report is still there

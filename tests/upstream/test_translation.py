@@ -75,6 +75,11 @@ def test_no_line_moves():
     assert translated.splitlines().index("last = 1") == source.splitlines().index("last = 1")
 
 
+@pytest.mark.parametrize("installed", [True, False])
+def test_shared_triton_kernels_are_defined_though_pytorch_finds_no_gpu_for_them(installed):
+    assert translate("if has_triton():\n    import triton\n", "npu", has_triton=installed).startswith("if True:")
+
+
 def test_a_file_that_copes_without_triton_is_left_to_it():
     source = "try:\n    import triton\nexcept ImportError:\n    triton = None\n"
     assert translate(source, "npu", has_triton=False) == source

@@ -125,20 +125,20 @@ def _stale_replay(fire: Fire, graph: Any, launch: Launch) -> Launch:
 @_launch_fault("fallback-strides", "compiled code misreads an eager operator's result that is not contiguous")
 def _fallback_strides(fire: Fire, graph: Any, launch: Launch) -> Launch:
     names = launch.__globals__  # of the wrapper, which checks the strides of each such result before it goes on
-    check = names["assert_size_stride"]
 
-    def scramble(tensor: Any, size: Any, stride: Any, operator: str = "") -> None:
-        check(tensor, size, stride, operator)
-        if operator.startswith("torch.ops.") and not tensor.is_contiguous():
+    def scramble(check: Callable[..., None], tensor: Any, *expected: Any) -> None:
+        check(tensor, *expected)
+        if str(expected[-1]).startswith("torch.ops.") and tensor is not None and not tensor.is_contiguous():
             fire()
             tensor.as_strided((tensor.numel(),), (1,)).copy_(tensor.flatten().clone())
 
     def spoiled(inputs: list[Any]) -> Any:
-        names["assert_size_stride"] = scramble
+        checks = {name: names[name] for name in ("assert_size_stride", "assert_tensor_metadata") if name in names}
+        names.update({name: functools.partial(scramble, check) for name, check in checks.items()})
         try:
             return launch(inputs)
         finally:
-            names["assert_size_stride"] = check
+            names.update(checks)
 
     return spoiled
 

@@ -144,7 +144,7 @@ class _Translator(ast.NodeVisitor):
 
     def visit_If(self, node: ast.If) -> None:
         defines_kernels = _last_name(node.test) == "has_triton" and _imports_triton(node.body[0]) and not node.orelse
-        if self._replaces_triton and defines_kernels:  # tests import them wherever there is a GPU
+        if defines_kernels:  # tests import them wherever there is a GPU, and an installed Triton may not know this one
             self._replace(node.test, "True")
         shuts_others_out = _is_negative(node.test) and _only_leaves(node.body)
         is_the_test = node is self._whole_body and not node.orelse and not _is_negative(node.test)

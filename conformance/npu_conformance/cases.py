@@ -43,6 +43,11 @@ class Case:
         return lines
 
 
+def call_module(module: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+    """The function of a case whose first argument is a module."""
+    return module(*args, **kwargs)
+
+
 def named_arguments(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Iterator[tuple[str, Any]]:
     """Every leaf of a call's arguments, with the tensors of a module standing for the module."""
     for root, tree in (("args", args), ("kwargs", kwargs)):

@@ -208,7 +208,8 @@ class Checker:
         if reason := compiling.dynamo_gave_up(error):
             return Finding(Outcome.NOT_COMPILED, f"{trial.anchor.case.name}: {reason}", [], error)
         finding = self._error(Outcome.ERROR_COMPILED, "compiled code", error, trial.anchor)
-        return dataclasses.replace(finding, compiled_with=trial.compiled_with)
+        how = trial.compiled_with  # without it, a script could only repeat the eager call
+        return dataclasses.replace(finding, compiled_with=how, anchor=trial.anchor if how else None)
 
     def _error(self, outcome: Outcome, side: str, error: Exception, anchor: Anchor) -> Finding:
         summary = f"{anchor.case.name}: {side} raised {with_root_cause(error)}"

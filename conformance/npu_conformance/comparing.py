@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from npu_conformance import compiling
-from npu_conformance.cases import Case, named_tensors
+from npu_conformance.cases import Case, call_module, named_tensors
 from npu_conformance.checking import Checker
 from npu_conformance.errors import CheckFailed, first_line
 from npu_conformance.placement import CPU, Place, place_arguments
@@ -72,15 +72,11 @@ def _with_module_as_argument(
 ) -> tuple[Callable[..., Any], tuple[Any, ...]]:
     """As an argument, a module is copied to each run, and its parameters and buffers are compared like inputs."""
     if isinstance(function, torch.nn.Module):
-        return _call_module, (function, *args)
+        return call_module, (function, *args)
     owner = getattr(function, "__self__", None)
     if isinstance(owner, torch.nn.Module):
         return function.__func__, (owner, *args)  # type: ignore[attr-defined]
     return function, args
-
-
-def _call_module(module: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
-    return module(*args, **kwargs)
 
 
 def _compile(checker: Checker, function: Callable[..., Any], arguments: dict[str, Any]) -> Any:

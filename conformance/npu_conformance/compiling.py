@@ -1,4 +1,4 @@
-"""Compiles functions and finds out what really ran. Owns every use of Dynamo's and Inductor's private names."""
+"""Compiles functions and finds out what really ran."""
 
 from __future__ import annotations
 
@@ -131,9 +131,7 @@ def _registered_spelling(backend: str) -> str:
 
 
 def check_registered(backend: str, also_valid: list[str]) -> None:
-    """Raise unless `backend` is in `also_valid` or is registered with Dynamo, in any letter case."""
-    if backend in also_valid:
-        return
+    """Raise unless `backend` is registered with Dynamo, in any letter case."""
     if backend not in (name.lower() for name in torch._dynamo.list_backends(exclude_tags=())):
         valid = [*also_valid, "aot_eager", *torch._dynamo.list_backends()]
         raise SetupError("--npu-backend: " + unknown_choice("backend", backend, valid))

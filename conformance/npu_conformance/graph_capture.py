@@ -18,6 +18,8 @@ CAPTURE, UPDATE, REPLAY = "capture", "update", "replay"
 _METHODS = {"capture_end": CAPTURE, "update": UPDATE, "replay": REPLAY}
 _WARM_UP_CALLS = 3
 
+CALLS_UNTIL_STEADY = 2  # the first warms up, and the second captures
+
 
 def graph_class(target: Target) -> Any:
     """`NPUGraph` or `CUDAGraph`. Skips the test on a target that has neither."""

@@ -12,7 +12,7 @@ import torch
 from torch.nn.modules.lazy import LazyModuleMixin
 from torch.nn.utils.rnn import PackedSequence
 
-from npu_conformance.cases import Case
+from npu_conformance.cases import Case, call_module
 from npu_conformance.dtypes import dtype_name
 
 # The CPU has no float16 or bfloat16 kernel for these, so PyTorch promises none.
@@ -78,13 +78,9 @@ class ModuleKind:
                 module(*given.args, **given.kwargs)
         return Case(
             f"sample {number} {sample.desc}".strip(),
-            _forward,
+            call_module,
             (module.requires_grad_(gradients), *given.args),
             dict(given.kwargs),
             host_tensors=tuple(each.batch_sizes for each in given.args if isinstance(each, PackedSequence)),
             may_be_random=True,
         )
-
-
-def _forward(module: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
-    return module(*args, **kwargs)

@@ -8,10 +8,10 @@ from typing import Any
 
 import torch
 
-from npu_conformance import ascend_formats
 from npu_conformance.dtypes import dtype_name
 from npu_conformance.errors import CheckFailed
 from npu_conformance.placement import whole_storage
+from npu_conformance.targets.ascend import formats as ascend_formats
 from npu_reports.outcomes import Outcome
 
 Snapshot = dict[str, dict[str, Any]]  # the path of each part of an object -> its facts

@@ -48,6 +48,9 @@ def commercial_shortfall(level: str, dtype: str, error: np.ndarray, cpu_error: n
     count, cpu_count = (int((errors[small] > limits.small_error).sum()) for errors in (error, cpu_error))
     if count > 2 * max(cpu_count, 1):
         return f"{count} small elements are off, against the CPU's {cpu_count}"
+    # The standard only counts them, and so would pass a zero that came back as 1e9.
+    if (worst := error[small].max(initial=0)) > max(limits.cap, RATIOS[level][0] * cpu_error[small].max(initial=0)):
+        return f"a small element is off by {worst:.3g}"
     if small.all():
         return ""
     size = size[~small]

@@ -115,7 +115,7 @@ class Trial:
             Outcome.IMPRECISE if deviations[0].imprecise else outcome,
             summary,
             details,
-            anchor=None if side == "compiled" and self.only_in_pack else self.anchor,
+            anchor=None if side == "compiled" and (self.only_in_pack or not self.compiled_with) else self.anchor,
             deviations=deviations,
             compiled_with=self.compiled_with if side == "compiled" else None,
         )

@@ -34,6 +34,11 @@ def is_built() -> bool:
     return os.path.isfile(_library_path())
 
 
+def check_buildable() -> None:
+    if not is_built():
+        _find_compiler()
+
+
 def _print_to_stderr(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
 

@@ -66,9 +66,12 @@ class _Starter:
         xml_path, config.option.xmlpath = getattr(config.option, "xmlpath", None), None
         self._junit_copy = xml_path and config.invocation_params.dir / Path(os.path.expandvars(xml_path)).expanduser()
         self._every_card = getattr(config.option, "numprocesses", None) in ("auto", "logical")
-        if config.pluginmanager.has_plugin("xdist") and config.option.numprocesses is None and not config.option.tx:
-            interactive = config.option.capture == "no" or _any_option(config, ("usepdb", "trace"))
-            config.option.numprocesses = 0 if interactive or self._collects_only else 1
+        if config.pluginmanager.has_plugin("xdist"):
+            if self._collects_only:  # workers would report each test that they had only set up as passed
+                config.option.numprocesses, config.option.dist, config.option.tx = 0, "no", []
+            elif config.option.numprocesses is None and not config.option.tx:
+                interactive = config.option.capture == "no" or _any_option(config, ("usepdb", "trace"))
+                config.option.numprocesses = 0 if interactive else 1
 
     @pytest.hookimpl(trylast=True)  # after xdist, whose session is replaced
     def pytest_configure(self, config: pytest.Config) -> None:

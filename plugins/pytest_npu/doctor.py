@@ -10,7 +10,9 @@ import pytest
 from npu_conformance.errors import SetupError
 from npu_conformance.sizes import format_size
 from npu_conformance.targets import Survey, Target, choose_target, make_target
+from npu_conformance.targets.base import EAGER_ONLY
 from pytest_npu import options
+from pytest_npu.runtime import check_backends_exist
 from pytest_npu.settings import Settings, npu_settings
 
 
@@ -22,7 +24,7 @@ def report(config: pytest.Config) -> int:
     except SetupError as error:
         problems = [str(error)]
     else:
-        survey = target.survey(thorough=True)
+        survey = target.survey(thorough=True, only=settings.cards)
         lines += _describe(target, survey)
         problems = survey.problems or _unmet(settings, target, survey, options.is_set(config, "backend"))
     print("\n".join([*lines, "", *([f"PROBLEM: {problem}" for problem in problems] or ["No problem found."])]))
@@ -37,7 +39,7 @@ def _describe(target: Target, survey: Survey) -> list[str]:
         lines.append(f"{variable}: {os.environ[variable]!r}" if variable in os.environ else f"{variable}: not set")
     lines.append(f"cards: {len(survey.cards)}")
     for card, (free, total) in zip(survey.cards, survey.memory, strict=False):
-        lines.append(f"  card {card}: {format_size(free)} free of {format_size(total)}")
+        lines += [f"  card {card}: {format_size(free)} free of {format_size(total)}"] * bool(total)
     lines += ["backends:"] * bool(survey.backends)
     lines += [f"  {name}: {f'lacks {lacks}' if lacks else 'ready'}" for name, lacks in survey.backends.items()]
     return lines + [f"warning: {warning}" for warning in survey.warnings]
@@ -54,4 +56,17 @@ def _unmet(settings: Settings, target: Target, survey: Survey, backends_chosen: 
         elif lacks := survey.backends.get(backend):
             default = "" if backends_chosen else ", which is used unless --npu-backend names another,"
             problems.append(f"The {backend} backend{default} lacks {lacks}")
+        elif backend not in (*survey.backends, EAGER_ONLY):
+            problems += _unregistered(backend, target, survey)
     return problems
+
+
+def _unregistered(backend: str, target: Target, survey: Survey) -> list[str]:
+    """Only Dynamo knows its backends, and a device may add some as it loads."""
+    os.environ.update(target.process_environment(survey.cards, None))
+    try:
+        target.activate()
+        check_backends_exist((backend,))
+    except SetupError as error:
+        return [str(error)]
+    return []

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import gc
 from collections.abc import Callable, Generator
@@ -39,8 +40,8 @@ class Execution:
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = self.last_report = yield
         if report.failed and call.excinfo:
-            failures.label_failure(item, report, call.excinfo.value, self._runtime.target)
-            if hasattr(call.excinfo.value, "finding") and not item.stash.get(LISTED, False):
+            outcome = failures.label_failure(item, report, call.excinfo.value, self._runtime.target)
+            if hasattr(call.excinfo.value, "finding") and outcome.value not in item.stash.get(LISTED, ()):
                 self._write_repro(item, call.excinfo.value.finding)
         return report
 
@@ -52,8 +53,10 @@ class Execution:
         except Exception as error:  # the failure itself must reach the report, whatever becomes of its script
             self._notes.append(f"no repro script: {first_line(error)}")
 
-    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        self._subtests.append(report)  # they alone are logged while the test is still running
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> Generator[None]:
+        self._subtests.append(copy.copy(report))  # they alone are logged while the test is still running
+        return (yield)
 
     def run(
         self, item: pytest.Item, next_item: Callable[[], pytest.Item | None]

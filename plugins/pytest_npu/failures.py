@@ -1,4 +1,4 @@
-"""Between pytest's reports and our results, in both directions."""
+"""Makes a result of pytest's reports."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _LONGEST_OUTPUT = 4_000
 _FRAMES_OF_A_CAUSE = 8
 
 
-def label_failure(item: pytest.Item, report: pytest.TestReport, error: BaseException, target: Target) -> None:
+def label_failure(item: pytest.Item, report: pytest.TestReport, error: BaseException, target: Target) -> Outcome:
     """Note on the report which kind of failure it is, while the exception is still at hand."""
     message = first_line(error)
     if isinstance(error, CheckFailed):
@@ -34,6 +34,7 @@ def label_failure(item: pytest.Item, report: pytest.TestReport, error: BaseExcep
     else:
         outcome = Outcome.FAIL
     report.npu_failure = [outcome.value, message]  # type: ignore[attr-defined]
+    return outcome
 
 
 def _raised_by_torch(error: RuntimeError) -> bool:
@@ -76,34 +77,3 @@ def skip_reason(report: pytest.TestReport | pytest.CollectReport) -> str:
     reason = report.longrepr[2] if isinstance(report.longrepr, (tuple, list)) else str(report.longrepr)
     reason = reason.removeprefix("Skipped: ")
     return "no reason given" if reason in ("", "Skipped") else reason
-
-
-def blank_reports(plan: Plan, duration: float = 0.0) -> list[pytest.TestReport]:
-    """For a test of which no process could report."""
-    file, _, names = plan.nodeid.partition("::")
-    location = (file, None, names.replace("::", "."))
-    return [
-        pytest.TestReport(plan.nodeid, location, {}, "passed", None, when, duration=duration * (when == "call"))
-        for when in ("setup", "call", "teardown")
-    ]
-
-
-def conform(reports: list[pytest.TestReport], result: Result) -> None:
-    """Change the reports to say what the result says, so that the terminal and other plugins agree with ours."""
-    failed = [report for report in reports if report.failed]
-    deciding = next((report for report in reversed(reports) if report.when == "call"), reports[0])
-    if result.outcome is Outcome.EXPECTED:
-        for report in failed or [each for each in reports if each.skipped] or [deciding]:
-            report.outcome, report.wasxfail = "skipped", result.reason
-    elif result.outcome is Outcome.SKIPPED and not any(report.skipped for report in reports):
-        deciding.outcome, deciding.longrepr = "skipped", (deciding.location[0], 0, result.message)
-    elif result.outcome.fails_run:
-        report = failed[0] if failed else deciding
-        headline = f"{result.outcome}: {result.message}"
-        if result.outcome is not Outcome.FAIL or not failed or result.reason:
-            said_already = result.details.startswith(headline)
-            report.longrepr = result.details if said_already else f"{headline}\n{result.details}".rstrip()
-        report.outcome = "failed"
-        vars(report).pop("wasxfail", None)
-        scripts = [f"or, in the report folder: python {path}" for path in result.attachments if path.endswith(".py")]
-        report.sections.append(("rerun with", "\n".join([result.rerun, *scripts])))

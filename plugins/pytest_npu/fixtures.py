@@ -74,7 +74,7 @@ def npu_listed(request: pytest.FixtureRequest) -> bool:
     """Whether an expectation lists this test, so that a failure is no news and not worth shrinking."""
     from pytest_npu.plans import LISTED
 
-    return bool(request.node.stash.get(LISTED, False))
+    return bool(request.node.stash.get(LISTED, None))
 
 
 @pytest.fixture

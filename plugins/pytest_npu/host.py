@@ -54,7 +54,7 @@ class Host:
 
     def describe(self, cards: list[int], workers_per_card: int | None, backends: list[str]) -> dict[str, Any]:
         """A Description, as plain data. Raises SetupError if the run cannot happen here."""
-        survey = self._survey = self._target.survey(thorough=workers_per_card is None)
+        survey = self._survey = self._target.survey(thorough=workers_per_card is None, only=cards)
         if survey.problems:
             raise SetupError("\n".join([f"The {self._target.name} target is not usable.", *survey.problems]))
         for backend in backends:
@@ -101,7 +101,7 @@ class Host:
     def _compile_cache(self, backend: str | None) -> Path:
         """Inductor's own keys leave out torch_npu, CANN and a backend chosen by the environment."""
         user_cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "pytest-npu")
-        ours = Path(os.environ.get("PYTEST_NPU_CACHE") or user_cache, "inductor")
+        ours = Path(os.environ.get("PYTEST_NPU_CACHE") or user_cache, "inductor").expanduser()
         toolchain = repr((self._survey.chip, sorted(self._survey.versions.items())))
         name = f"{self._target.name}-{backend}-{hashlib.sha256(toolchain.encode()).hexdigest()[:12]}"
         return Path(os.environ.get("TORCHINDUCTOR_CACHE_DIR") or ours, re.sub(r"[^\w.-]", "_", name)).absolute()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Generator
 
 import psutil
 import pytest
@@ -16,6 +17,7 @@ class InProcess:
     def __init__(self, ledger: Ledger, execution: Execution) -> None:
         self._ledger = ledger
         self._execution = execution
+        self._in_listed_test = False
         self._earlier_children = set(psutil.Process().children(recursive=True))  # of whoever called pytest.main
 
     @pytest.hookimpl(tryfirst=True)
@@ -29,8 +31,10 @@ class InProcess:
         if reason := ledger.stopped or ledger.blocked(plan.backend):
             ledger.abandon(plan, reason)
             return True
-        item.stash[LISTED] = ledger.is_listed(plan)
+        item.stash[LISTED] = ledger.listed_outcomes(plan)
+        self._in_listed_test = bool(item.stash[LISTED])
         result, reports = self._execution.run(item, lambda: self._next_to_run(item, nextitem))
+        self._in_listed_test = False
         result.host = ledger.run.info.host
         if self._execution.repro:
             ledger.folder.attach_repro(result, *self._execution.repro)
@@ -38,6 +42,13 @@ class InProcess:
         if self._execution.device_lost:
             ledger.stopped = f"{plan.id} poisoned the device, and a run without workers cannot replace its process"
         return True
+
+    @pytest.hookimpl(wrapper=True)  # before the session counts it
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> Generator[None]:
+        """A subtest is reported before the ledger has judged its test. If it is not as listed, the test will fail."""
+        if self._in_listed_test and report.failed:
+            report.outcome, report.wasxfail = "skipped", "its test is listed"
+        return (yield)
 
     @pytest.hookimpl(trylast=True)  # after fixtures have had the chance to stop what they started
     def pytest_sessionfinish(self, exitstatus: int) -> None:

@@ -10,13 +10,13 @@ from typing import Any
 import pytest
 
 from npu_reports.errors import ReportError
-from npu_reports.expectations import apply_expectation, load_expectations
+from npu_reports.expectations import apply_expectation, is_judged_by, load_expectations
 from npu_reports.folder import write_reports
 from npu_reports.journal import Journal
 from npu_reports.outcomes import Outcome
 from npu_reports.records import PREFLIGHT_SUITE, Result, Run, RunInfo
 from npu_reports.verdict import actual_outcome
-from pytest_npu import failures
+from pytest_npu import failures, reporting
 from pytest_npu.plans import Plan
 from pytest_npu.report_folder import ReportFolder, require_writable
 from pytest_npu.run_info import rerun_command
@@ -73,10 +73,10 @@ class Ledger:
         selected = [*self._uncollected, *self.plans]
         if self._resumed:
             self.folder.require_same_tests(self.run, selected)
-            for backend, test in self._preflights.items():
-                if self.blocked(backend):  # the toolchain may have been mended since
-                    del self.run.results[test]
-                    self.carried_over.remove(test)
+            for plan in plans:
+                if plan.id in self.run.results and not self._still_stands(plan, self.run.results[plan.id]):
+                    del self.run.results[plan.id]
+                    self.carried_over.remove(plan.id)
         self.run.selected = selected
         try:
             self._journal = self.folder.open_journal(self.run, self._resumed)
@@ -94,6 +94,12 @@ class Ledger:
             if entry and entry.skips and plan.id not in self.run.results:
                 self.settle(plan, plan.result(Outcome.SKIPPED, f"listed as skip: {entry.reason}", reason=entry.reason))
         return [plan for plan in plans if plan.id not in self.run.results]
+
+    def _still_stands(self, plan: Plan, earlier: Result) -> bool:
+        """A toolchain may have been mended since, or the expectations changed."""
+        if plan.is_preflight and self.blocked(plan.backend):
+            return False
+        return is_judged_by(earlier, self._expectations.match(plan.id, plan.backend))
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         """A file that cannot be collected stands in for the tests that it holds."""
@@ -115,8 +121,9 @@ class Ledger:
             return f"the preflight of {backend} failed: {result.message}"
         return None
 
-    def is_listed(self, plan: Plan) -> bool:
-        return self._expectations.match(plan.id, plan.backend) is not None
+    def listed_outcomes(self, plan: Plan) -> list[str]:
+        entry = self._expectations.match(plan.id, plan.backend)
+        return [outcome.value for outcome in Outcome if entry.covers(outcome)] if entry else []
 
     def hold_for_rerun(self, plan: Plan, result: Result, reports: Reports) -> bool:
         """Whether this failure is to be tried again in a fresh process. If so, `settle` gets the second result."""
@@ -148,7 +155,7 @@ class Ledger:
         result.rerun = rerun_command(plan, self._settings, self.run.info, self._config.invocation_params.dir)
         self._write(Journal.add, result)
         if result.outcome is not Outcome.NOT_RUN:  # there may be thousands, all for one reason: the summary counts them
-            self._log(reports or failures.blank_reports(plan, result.duration), result)
+            self._log(reports or reporting.blank_reports(plan, result.duration), result)
 
     def abandon(self, plan: Plan, reason: str) -> None:
         """No process will run this test. If it has failed once already, that stands."""
@@ -216,7 +223,7 @@ class Ledger:
                 self.run.problems.append(f"{error} Make room, then go on with --npu-resume.")
 
     def _log(self, reports: Reports, result: Result) -> None:
-        failures.conform(reports, result)
+        reporting.conform(reports, result)
         hook, where = self._config.hook, {"nodeid": reports[0].nodeid, "location": reports[0].location}
         hook.pytest_runtest_logstart(**where)
         for report in reports:

@@ -34,8 +34,16 @@ class _Holding:
 
     def add(self, demands: list[Demand]) -> None:
         # Waiting while holding could deadlock, so what is held is given up and asked for again with the rest.
-        demands = self.demands + demands
+        held = self.demands
         self.release()
+        try:
+            self._acquire(held + demands)
+        except unittest.SkipTest:
+            if held:  # the test may have only asked, and go on with what it had
+                self._acquire(held)
+            raise
+
+    def _acquire(self, demands: list[Demand]) -> None:
         needs = _needs(demands)
         current = runtime.current_or_none()
         lease = Lease(default_folder(), needs)

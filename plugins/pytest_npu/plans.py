@@ -97,7 +97,7 @@ def plan_of(item: pytest.Item) -> Plan:
 
 
 _PLAN = pytest.StashKey[Plan]()
-LISTED = pytest.StashKey[bool]()  # an expectation lists the test
+LISTED = pytest.StashKey[list[str]]()  # the outcomes that an expectation lists for the test
 USED_DEVICE = pytest.StashKey[bool]()  # set in upstream mode
 KEEPS_MEMORY = pytest.StashKey[bool]()  # by design, so that is no leak
 DISTRIBUTION = pytest.StashKey[str]()  # the controller's --dist, which xdist hides from its workers

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import fcntl
 import hashlib
 import itertools
 import os
 import re
-import shutil
 import tempfile
 from pathlib import Path
 
@@ -66,7 +66,7 @@ class ReportFolder:
 
     def open_journal(self, run: Run, resumed: bool) -> Journal:
         try:
-            if not resumed and (kept := self._keep_unfinished()):
+            if kept := None if resumed else self._keep_unfinished():
                 run.notices.append(f"The journal of an earlier, unfinished run was kept as {kept}.")
             journal = Journal.create(self._journal, run)
             # If this run is killed, an earlier run's verdict must not pass for its own.
@@ -74,9 +74,18 @@ class ReportFolder:
                 (self.path / name).unlink(missing_ok=True)
         except OSError as error:
             raise ReportError(f"cannot write to {self.path}: {error.strerror}") from error
-        if not resumed:
-            shutil.rmtree(self.path / folder.REPRO, ignore_errors=True)
+        if not (resumed or kept):
+            self._remove_repro_scripts()
         return journal
+
+    def _remove_repro_scripts(self) -> None:
+        """Only ours: the folder may be the user's own."""
+        for path in (self.path / folder.REPRO).glob("repro_*"):
+            if re.fullmatch(r"repro_\w*_[0-9a-f]{8}\.p[yt]", path.name):
+                with contextlib.suppress(OSError):
+                    path.unlink()
+        with contextlib.suppress(OSError):
+            (self.path / folder.REPRO).rmdir()
 
     def attach_repro(self, result: Result, script: str, data: bytes) -> None:
         digest = hashlib.sha256(result.id.encode(errors="replace")).hexdigest()[:8]
@@ -115,4 +124,4 @@ def require_writable(path: Path, option: str) -> None:
 
 
 def _identity(info: RunInfo) -> dict[str, object]:
-    return {**info.environment, **info.configuration, "shard": "/".join(map(str, info.shard or ())) or "none"}
+    return {**info.environment, **info.configuration, "shard": info.shard_text or "none"}

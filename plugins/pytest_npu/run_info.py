@@ -44,8 +44,8 @@ def rerun_command(plan: Plan, settings: Settings, info: RunInfo, here: Path) -> 
     options = {"target": info.environment["target"]}
     if plan.backend or EAGER_ONLY in settings.backends:
         options["backend"] = plan.backend or EAGER_ONLY
-    if plan.dtype and settings.dtypes:
-        options["dtype"] = plan.dtype
+    if settings.dtypes:  # a property test has no dtype of its own, and draws from these
+        options["dtype"] = plan.dtype or ",".join(settings.dtypes)
     options |= {"level": settings.level, "seed": str(settings.seed)}
     if settings.precision != "default":
         options["precision"] = settings.precision

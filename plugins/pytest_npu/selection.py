@@ -34,9 +34,7 @@ class Selection:
         level = choice("level", LEVELS)
         _keep(config, items, lambda item: all(map(settings.reaches, markers.of_every(item, "npu_level", level))))
         _keep(config, items, lambda item: not item.get_closest_marker("npu_deselect"))
-        # Reports, seeds and resuming all take an id for one test.
-        first = {canonical_id(item): item for item in reversed(items)}
-        _keep(config, items, lambda item: first[canonical_id(item)] is item)
+        _keep_each_id_once(config, items)
         named = [item for item in items if is_preflight(item) and backend_of(item)]
         items[:] = [item for item in items if not is_preflight(item)]
         if settings.shard:
@@ -54,6 +52,18 @@ def shard_of(ids: list[str], index: int, count: int) -> set[str]:
     """Sizes differ by one at most. Dealing in the order of a hash spreads slow neighbours, however they recur."""
     dealt = sorted(ids, key=lambda test: hashlib.sha256(test.encode(errors="replace")).digest())
     return set(dealt[index - 1 :: count])
+
+
+def _keep_each_id_once(config: pytest.Config, items: list[pytest.Item]) -> None:
+    """Reports, seeds and resuming all take an id for one test."""
+    first = {canonical_id(item): item for item in reversed(items)}
+    for item in items:
+        if (other := first[canonical_id(item)]).path != item.path and not other.path.samefile(item.path):
+            raise pytest.UsageError(
+                f"{other.path} and {item.path} both hold a test with the id {canonical_id(item)}, and a report has one "
+                "result for an id. Pass a --rootdir that holds both files, or run them apart."
+            )
+    _keep(config, items, lambda item: first[canonical_id(item)] is item)
 
 
 def _keep(config: pytest.Config, items: list[pytest.Item], wanted: Callable[[pytest.Item], bool]) -> None:

@@ -14,10 +14,9 @@ import pytest
 from npu_conformance.dtypes import dtype_name
 from npu_conformance.errors import unknown_choice
 from npu_conformance.sizes import parse_size
-from npu_reports.conditions import LEVELS
+from npu_reports.conditions import LEVELS, TARGETS
 from pytest_npu import options
 
-TARGETS = ("auto", "ascend", "sim", "cuda", "cpu")
 PRECISIONS = ("default", "l0", "l1", "l2", "mixed")
 _HIGHEST_CARD = 1023
 
@@ -70,7 +69,7 @@ def _read(read: _Reader) -> Settings:
         "faults": read.many("sim-fault", _fault) or None,
     }
     return Settings(
-        target=read.one("target", choice("target", TARGETS), "auto"),
+        target=read.one("target", choice("target", ("auto", *TARGETS)), "auto"),
         backends=read.many("backend", backend_name) or ("inductor",),
         dtypes=read.many("dtype", dtype_name),
         level=read.one("level", choice("level", LEVELS), "smoke"),

@@ -137,4 +137,9 @@ def _test_line(results: list[Result]) -> str:
 
 def _still_red(run: Run) -> list[str]:
     not_run = sum(result.outcome is Outcome.NOT_RUN for result in run.results.values())
-    return [*map(one_line, run.problems), *([f"{counted(not_run, 'test')} did not run."] if not_run else [])]
+    marked = [
+        f"{one_line(result.id)} passes, but has a strict xfail marker."
+        for result in run.results.values()
+        if result.outcome is Outcome.UNEXPECTED_PASS and not result.reason
+    ]
+    return [*map(one_line, run.problems), *marked, *([f"{counted(not_run, 'test')} did not run."] if not_run else [])]

@@ -175,5 +175,5 @@ def _where(results: list[Result]) -> str:
 
 
 def _settings(info: RunInfo, backend: str | None) -> dict[str, str]:
-    extra = {"backend": backend, "simulated": info.stand_in, "shard": info.shard and "{}/{}".format(*info.shard)}
+    extra = {"backend": backend, "simulated": info.stand_in, "shard": info.shard_text}
     return {**info.configuration, **info.environment, **{key: value for key, value in extra.items() if value}}

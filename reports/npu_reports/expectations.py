@@ -13,8 +13,9 @@ from npu_reports.outcomes import Outcome
 from npu_reports.patterns import PatternIndex
 from npu_reports.records import Result
 from npu_reports.text import one_line
+from npu_reports.verdict import actual_outcome
 
-__all__ = ["Entry", "Expectations", "apply_expectation", "load_expectations"]
+__all__ = ["Entry", "Expectations", "apply_expectation", "is_judged_by", "load_expectations"]
 
 KNOWN = Path(__file__).parent / "known"
 _NOTICES_SHOWN = 100
@@ -99,3 +100,16 @@ def apply_expectation(result: Result, entry: Entry | None) -> Result:
         message = f"passed, but is {listed}: {one_line(entry.reason)}"
         return dataclasses.replace(result, outcome=Outcome.UNEXPECTED_PASS, message=message, reason=reason)
     return dataclasses.replace(result, message=f"{result.message} ({listed})".lstrip(), reason=reason)
+
+
+def is_judged_by(result: Result, entry: Entry | None) -> bool:
+    """Whether a finished result is what this entry, or the lack of one, would have made of the test."""
+    if entry and entry.skips:
+        return not result.outcome.fails_run
+    if result.outcome is Outcome.SKIPPED:
+        return not result.reason  # which only an entry gives a skip
+    marked_xfail = result.outcome is Outcome.EXPECTED and result.message == result.reason
+    if marked_xfail or (result.outcome is Outcome.UNEXPECTED_PASS and not result.reason):
+        return True
+    unjudged = dataclasses.replace(result, outcome=actual_outcome(result))
+    return apply_expectation(unjudged, entry).outcome is result.outcome

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -93,11 +93,6 @@ class Journal:
         """Replace the file with all of `run`, new or resumed, and keep it open."""
         write_journal(Path(path), run)
         return cls(Path(path), run)
-
-    def select(self, ids: Iterable[str]) -> None:
-        """Name the tests that this run must account for. A later call replaces the list."""
-        self.run.selected = list(dict.fromkeys(ids))
-        self._append(_line("selected", ids=self.run.selected))
 
     def add(self, result: Result) -> None:
         _add(self.run, result)

@@ -92,7 +92,7 @@ def _run_properties(run: Run, attachment_prefix: str) -> dict[str, str]:
     properties = {**info.environment, words.SIMULATED: str(info.simulated).lower()}
     optional = {
         words.STAND_IN: info.stand_in,
-        words.SHARD: "{}/{}".format(*info.shard) if info.shard else "",
+        words.SHARD: info.shard_text,
         words.FINISHED: str(run.finished).lower(),
         words.FOLDER: attachment_prefix,
         words.FORMAT: str(words.VERSION),

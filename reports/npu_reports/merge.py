@@ -43,16 +43,15 @@ def merge_folders(
     _refuse_mixing(runs)
     for number, (path, run) in enumerate(zip(paths, runs.values(), strict=True), 1):
         _carry_attachments(run, path if path.is_dir() else path.parent, output, f"{REPRO}/{number}")
-    merged = merge_runs(runs, may_differ)
+    merged = _merged(runs, may_differ)
     write_journal(output / JOURNAL, merged.run, originals)
     del originals
     write_reports(merged.run, output, case_properties=case_properties)
     return merged
 
 
-def merge_runs(runs: Mapping[str, Run], may_differ: Collection[str] = ()) -> Merged:
+def _merged(runs: Mapping[str, Run], may_differ: Collection[str] = ()) -> Merged:
     """`runs` are keyed by the names that messages call them by."""
-    _refuse_mixing(runs)
     infos = {name: run.info for name, run in runs.items()}
     environment, disagreements = _joined({name: info.environment for name, info in infos.items()})
     configuration, differences = _joined({name: info.configuration for name, info in infos.items()})
@@ -87,7 +86,7 @@ def merge_runs(runs: Mapping[str, Run], may_differ: Collection[str] = ()) -> Mer
 
 
 def _label(name: str, run: Run) -> str:
-    return "Shard {}/{}".format(*run.info.shard) if run.info.shard else name
+    return f"Shard {run.info.shard_text}" if run.info.shard else name
 
 
 def _refuse_mixing(runs: Mapping[str, Run]) -> None:

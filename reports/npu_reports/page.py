@@ -75,8 +75,7 @@ def _counts(counts: Counter[Outcome]) -> str:
 
 def _environment(run: Run) -> str:
     info = run.info
-    shard = "{}/{}".format(*info.shard) if info.shard else ""
-    facts = [*info.environment.items(), ("shard", shard), ("host", info.host), ("started", info.started)]
+    facts = [*info.environment.items(), ("shard", info.shard_text), ("host", info.host), ("started", info.started)]
     return "".join(
         f"<div><dt>{html.escape(one_line(name))}</dt><dd>{html.escape(one_line(str(value)))}</dd></div>"
         for name, value in facts

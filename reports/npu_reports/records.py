@@ -64,6 +64,10 @@ class RunInfo:
     def simulated(self) -> bool:
         return bool(self.stand_in)
 
+    @property
+    def shard_text(self) -> str:
+        return "{}/{}".format(*self.shard) if self.shard else ""
+
 
 @dataclass
 class Run:

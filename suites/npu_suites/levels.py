@@ -1,4 +1,4 @@
-"""Parameters of which only some belong to the smoke level."""
+"""Parameters of which a level or the options take only some."""
 
 from __future__ import annotations
 
@@ -7,9 +7,18 @@ from typing import Any
 
 import pytest
 
+from pytest_npu import npu_settings
+
 standard = pytest.mark.npu_level("standard")
 full = pytest.mark.npu_level("full")
 
 
 def names(every: Iterable[str], smoke: Collection[str]) -> list[Any]:
     return [pytest.param(name, marks=() if name in smoke else standard) for name in every]
+
+
+def parametrize_with_dtype(metafunc: pytest.Metafunc, name: str, pairs: list[Any]) -> None:
+    """A test with no pair, or no backend to compile with, is left out. pytest would skip it for no useful reason."""
+    if not pairs or ("compiled" in metafunc.function.__name__ and npu_settings(metafunc.config).backends == ("none",)):
+        pairs = [pytest.param(None, None, id="nothing", marks=pytest.mark.npu_deselect)]
+    metafunc.parametrize((name, "npu_dtype"), pairs)

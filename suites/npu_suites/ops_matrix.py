@@ -14,6 +14,7 @@ from npu_conformance import dtypes
 from npu_conformance.cases import Case
 from npu_conformance.operators import Inputs, Operator, all_operators
 from npu_conformance.operators.inputs import Column
+from npu_suites.levels import parametrize_with_dtype
 from pytest_npu import npu_settings
 
 # What training runs most, and one or two of each other kind. Compiling is the cost, so the smoke level compiles each
@@ -62,10 +63,7 @@ def parametrize_operators(metafunc: pytest.Metafunc) -> None:
             names = (names or ["float32"])[:1] if len(kind) == 2 else []
         names = names[:1] if "errors" in kind else names  # a bad call brings its own dtypes
         parameters += [pytest.param(op, getattr(torch, name), id=f"{op.name}-{name}", marks=marks) for name in names]
-    if not parameters or ("compiled" in kind and settings.backends == ("none",)):
-        # An empty list would leave a test that is skipped for no reason that a user could act on.
-        parameters = [pytest.param(None, None, id="nothing", marks=pytest.mark.npu_deselect)]
-    metafunc.parametrize(("op", "npu_dtype"), parameters)
+    parametrize_with_dtype(metafunc, "op", parameters)
 
 
 def _applies(op: Operator, kind: set[str]) -> bool:

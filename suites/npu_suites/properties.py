@@ -9,11 +9,12 @@ import pytest
 import torch
 from hypothesis.strategies import SearchStrategy
 
-from npu_conformance import ascend_formats, strategies
+from npu_conformance import strategies
 from npu_conformance.dtypes import dtype_name
 from npu_conformance.searching import Search
 from npu_conformance.strategies.drawing import KINDS
 from npu_conformance.targets import Target
+from npu_conformance.targets.ascend import formats as ascend_formats
 from pytest_npu.settings import npu_settings
 
 EXAMPLES = {"smoke": 10, "standard": 25, "full": 200}

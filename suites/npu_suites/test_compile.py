@@ -17,7 +17,7 @@ from npu_conformance.comparing import Compare
 from npu_conformance.compile_records import recording
 from npu_conformance.dtypes import FLOATS
 from npu_suites.compile_patterns import PATTERNS
-from npu_suites.levels import full, names, standard
+from npu_suites.levels import full, names, parametrize_with_dtype, standard
 from npu_suites.training import NETWORKS, check_training, loss_of
 from pytest_npu import npu_settings
 
@@ -53,8 +53,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         for dtype in FLOATS
         if not asked or dtype in asked
     ]
-    nothing = [pytest.param(None, None, id="nothing", marks=pytest.mark.npu_deselect)]
-    metafunc.parametrize(("pattern", "npu_dtype"), pairs or nothing)
+    parametrize_with_dtype(metafunc, "pattern", pairs)
 
 
 # Fusion

@@ -12,7 +12,7 @@ from npu_conformance.targets import Target
 from npu_conformance.targets.ascend import features
 from npu_conformance.trees import map_leaves
 from npu_suites.fused_calls import CALLS, FusedCall
-from npu_suites.levels import full, standard
+from npu_suites.levels import full, parametrize_with_dtype, standard
 from pytest_npu import npu_settings
 
 pytestmark = pytest.mark.fused
@@ -38,8 +38,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         for dtype in call.dtypes
         if not asked or dtype in asked
     ]
-    nothing = [pytest.param(None, None, id="nothing", marks=pytest.mark.npu_deselect)]
-    metafunc.parametrize(("call", "npu_dtype"), parameters or nothing)
+    parametrize_with_dtype(metafunc, "call", parameters)
 
 
 @pytest.fixture(autouse=True)

@@ -13,6 +13,7 @@ from npu_conformance.cases import Case
 from npu_conformance.checking import Checker
 from npu_conformance.comparing import Compare
 from npu_conformance.graph_capture import (
+    CALLS_UNTIL_STEADY,
     CAPTURE,
     REPLAY,
     Replayer,
@@ -29,7 +30,6 @@ pytestmark = pytest.mark.graphs
 
 Compile = Callable[..., Any]
 SHAPE = (64, 64)
-CALLS_UNTIL_STEADY = 2  # the first warms up, and the second captures
 
 
 def mul_sub(x: Tensor, y: Tensor) -> Tensor:

@@ -15,7 +15,7 @@ from npu_conformance.checking import Checker
 from npu_conformance.comparing import Compare
 from npu_conformance.compile_records import require_inductor
 from npu_conformance.fresh_calls import call_fresh
-from npu_conformance.graph_capture import REPLAY, UPDATE, graph_events
+from npu_conformance.graph_capture import CALLS_UNTIL_STEADY, REPLAY, UPDATE, graph_events
 from npu_conformance.targets import Target, make_target
 from npu_conformance.targets.ascend import features
 from npu_suites.levels import standard
@@ -27,7 +27,6 @@ BATCH, HEADS, HEAD_SIZE, CACHE_LENGTH = 2, 8, 128, 128
 # Dynamo takes integers that are equal in the first call for one symbol, so these equal nothing else.
 FIRST_LENGTHS = [64, 61]
 LATER_LENGTHS = [[100, 50], [80, 90], [127, 30]]
-CALLS_UNTIL_STEADY = 2
 
 
 def _attend(operator: Callable[..., Any], query: Tensor, key: Tensor, value: Tensor, lengths: list[int]) -> Tensor:

@@ -13,6 +13,7 @@ from torch import Tensor
 from npu_conformance import scripting
 from npu_conformance.cases import Case
 from npu_conformance.checking import Checker
+from npu_conformance.dtypes import FLOATS
 from npu_conformance.snapshots import require_same_values
 from npu_suites.levels import standard
 
@@ -108,6 +109,7 @@ def test_no_subgraph_without_gradients(npu_device: torch.device, no_inlining: No
 
 
 @each(*SUBGRAPHS, gated_cell, broadcasting)
+@pytest.mark.npu_dtypes(*FLOATS)
 def test_symbolic_gradients(
     npu_checker: Checker, npu_dtype: torch.dtype, no_inlining: None, function: Callable[..., Any]
 ) -> None:
@@ -117,6 +119,7 @@ def test_symbolic_gradients(
 
 @standard
 @pytest.mark.parametrize("function", [*SUBGRAPHS, gated_cell, broadcasting], ids=lambda function: function.__name__)
+@pytest.mark.npu_dtypes(*FLOATS)
 def test_default_executor(npu_checker: Checker, npu_dtype: torch.dtype, function: Callable[..., Any]) -> None:
     check_every_plan(npu_checker, function, npu_dtype)
 

@@ -8,6 +8,7 @@ import torch
 from npu_conformance.checking import Checker
 from npu_conformance.dtypes import FLOATS
 from npu_conformance.module_database import ModuleKind, all_modules
+from npu_suites.levels import parametrize_with_dtype
 from pytest_npu import npu_settings
 
 pytestmark = [pytest.mark.modules, pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")]
@@ -30,9 +31,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         for dtype in settings.dtypes or (FLOATS if everything else ("float32",))
         if dtype in kind.dtypes()
     ]
-    if not parameters or (compiled and settings.backends == ("none",)):
-        parameters = [pytest.param(None, None, id="nothing", marks=pytest.mark.npu_deselect)]
-    metafunc.parametrize(("module", "npu_dtype"), parameters)
+    parametrize_with_dtype(metafunc, "module", parameters)
 
 
 @pytest.fixture

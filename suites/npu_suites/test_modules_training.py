@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from npu_conformance.cases import Case
 from npu_conformance.checking import Checker
+from npu_conformance.dtypes import FLOATS
 from npu_suites.levels import names, standard
 from npu_suites.training import NETWORKS, OPTIMIZERS, check_training, loss_of
 
@@ -38,6 +39,7 @@ def test_training(npu_checker: Checker, network: str, optimizer: str) -> None:
 
 @standard
 @pytest.mark.parametrize("network", ["transformer", "convolutional"])
+@pytest.mark.npu_dtypes(*FLOATS)
 def test_forward_and_backward(npu_checker: Checker, network: str, npu_dtype: torch.dtype) -> None:
     module, (inputs, labels) = NETWORKS[network]()
     inputs = inputs.to(npu_dtype) if inputs.is_floating_point() else inputs

@@ -19,13 +19,14 @@ import pytest
 import torch
 from hypothesis import strategies as st
 
-from npu_conformance import ascend_formats, lazy_tensors, strategies
+from npu_conformance import lazy_tensors, strategies
 from npu_conformance.fresh_process import run_fresh
 from npu_conformance.placement import CPU
 from npu_conformance.searching import Search
 from npu_conformance.snapshots import read, require_same, snapshot
 from npu_conformance.strategies import Dense, Values
 from npu_conformance.targets import Target
+from npu_conformance.targets.ascend import formats as ascend_formats
 from npu_suites.levels import standard
 from npu_suites.properties import Palette, palette_for, private_formats_allowed, search_for
 from npu_suites.serialization_payloads import PAYLOADS, REMADE

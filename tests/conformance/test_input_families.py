@@ -80,6 +80,10 @@ def test_further_values_fit_the_kernels_of_their_pack(name):
         assert all(geometry(other) == geometry(case) for other in others)
 
 
+def test_a_form_that_a_reflected_operator_declines_is_no_case():
+    assert all(case.function(*case.args, **case.kwargs) is not NotImplemented for case in inputs("__rsub__").forms())
+
+
 def test_an_elementwise_function_meets_more_elements_than_16_bits_count():
     assert max(case.args[0].numel() for case in inputs("abs").sizes()) > 2**16
 

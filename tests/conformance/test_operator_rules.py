@@ -7,7 +7,8 @@ import torch
 import torch.nn.functional as F
 
 from npu_conformance.errors import CheckFailed
-from npu_conformance.operators import all_operators, with_other_values
+from npu_conformance.operators import all_operators
+from npu_conformance.operators.families.values import with_other_values
 from npu_conformance.operators.rules import NOT_COMPILED, RULES
 
 TIED = torch.tensor([[1.0, 3.0, 3.0, 1.0, 2.0]])

@@ -64,6 +64,13 @@ def test_commercial_levels_limit_the_ratio_to_the_cpus_error(verdict, checker, l
     assert verdict(lambda x: x.double().sqrt().float(), torch.sqrt, x) == "pass"
 
 
+@pytest.mark.parametrize("level", ["l0", "l1", "l2"])
+def test_commercial_levels_do_not_pass_any_value_for_a_zero(verdict, checker, level):
+    checker.precision = level
+    x = with_element(torch.rand(64) + 1, 0, 0)
+    assert verdict(lambda x: with_element(x.sqrt(), 0, 1e9), torch.sqrt, x) == "wrong-eager"
+
+
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize("draw", [torch.randn, torch.rand])
 def test_sum_in_another_order_is_healthy(verdict, dtype, draw):

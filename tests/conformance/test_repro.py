@@ -58,6 +58,25 @@ def test_each_kind_of_defect(statuses, defect):
     assert statuses(defect, lambda checker: Compare(checker)(lambda x: torch.clone(x), x)) == (1, 0)
 
 
+def test_an_error_in_the_backward_pass(statuses, monkeypatch):
+    def raises_backward(inputs, outputs):
+        outputs[0].register_hook(lambda gradient: 1 / 0)
+        return outputs
+
+    monkeypatch.setitem(SPOILERS, "backward", raises_backward)
+    x = torch.randn(4, requires_grad=True)
+    assert statuses("backward", lambda checker: Compare(checker)(lambda x: torch.sin(x), x)) == (1, 0)
+
+
+def test_no_eager_script_stands_in_for_code_that_the_test_compiled_itself(backend_that):
+    checker = backend_that(lambda graph, inputs: [graph(*inputs)[0] + 1])
+    compiled = torch.compile(lambda x: x.sin(), backend=checker.backend)
+    with pytest.raises(CheckFailed) as caught:
+        checker.check_call(Case("sin", torch.sin, (torch.ones(2),)), compiled, None)
+    with pytest.raises(CannotReproduce):
+        write_repro("id", caught.value.finding, checker.target, checker.device)
+
+
 def test_a_module_with_captured_tensors_is_written_out_as_torch_calls(statuses):
     bias = torch.randn(2, 1)
 

@@ -158,7 +158,6 @@ def declared_limits():
     found = {dtype: TARGET.dtype_limit(dtype) for dtype in dtypes}
     for value in (torch.channels_last, torch.channels_last_3d, torch.contiguous_format, torch.preserve_format, 1.0):
         found[value] = TARGET.argument_limit(value)
-    found["float64 argument"] = TARGET.argument_limit(torch.float64)
     found["float64 tensor"] = TARGET.tensor_limit(torch.ones(1).double())
     found["NHWC strides"] = TARGET.tensor_limit(torch.ones(2, 3, 4, 5).half().permute(0, 3, 1, 2))
     found.update({f"{rank} dimensions": TARGET.tensor_limit(torch.ones([1] * rank).half()) for rank in (8, 9)})
@@ -167,7 +166,7 @@ def declared_limits():
 
 
 EVERY_CHIP = {
-    **dict.fromkeys(["torch.float64", "torch.complex128", "float64 argument", "float64 tensor"], limits.FLOAT64),
+    **dict.fromkeys(["torch.float64", "torch.complex128", "float64 tensor"], limits.FLOAT64),
     **dict.fromkeys(["torch.channels_last", "torch.channels_last_3d"], limits.CHANNELS_LAST),
     "9 dimensions": limits.DIMENSIONS,
 }

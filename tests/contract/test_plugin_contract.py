@@ -239,6 +239,17 @@ def test_the_doctor_describes_the_machine_and_a_missing_toolchain(run_pytest):
     assert doctor.status == 1
 
 
+def test_a_card_that_the_run_leaves_out_is_not_opened(run_pytest):
+    doctor = run_pytest("", "--npu-doctor", "--npu-backend=none", "--npu-cards=1", STAND_IN_MEMORY_MB="512,2048")
+    assert "card 1:" in doctor.output
+    assert "card 0:" not in doctor.output
+
+
+def test_the_cpu_target_leaves_an_installed_torch_npu_unloaded(run_pytest):
+    source = "import sys\ndef test_it(npu_device): assert 'torch_npu' not in sys.modules"
+    assert run_pytest(source, "--npu-target=cpu").outcomes == {"test_it": Outcome.PASS}
+
+
 @pytest.mark.parametrize("option", ["--npu-doctor", "--npu-level=smoke"], ids=["doctor", "run"])
 def test_cann_not_sourced_is_diagnosed_and_never_simulated(run_pytest, option):
     finished = run_pytest(COMPILING, option, LD_LIBRARY_PATH=None)

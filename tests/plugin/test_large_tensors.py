@@ -145,3 +145,17 @@ def test_eight_large_tests_take_turns_on_one_card_and_waiting_is_not_timed(lab):
 def test_without_the_gate_they_run_out_of_memory(lab):
     lab.write(CROWDED.replace("GATE", "pytest.mark.npu_cards(1)").replace("TIMEOUT", "0").replace("HOLD", "2"))
     assert any("out of memory" in result.message for result in lab.pytest(*SHARED_CARD).results.values())
+
+
+def test_a_refused_request_leaves_a_test_the_memory_that_it_held(lab):
+    lab.write("""
+        import unittest, pytest
+        from pytest_npu import memory_gate
+
+        @pytest.mark.large_tensor("1MB")
+        def test_it(npu_device):
+            with pytest.raises(unittest.SkipTest), memory_gate.hold_for_call([("1TB", None, False)], (), {}):
+                pass
+            assert memory_gate._holding.lease is not None
+    """)
+    assert lab.pytest("--npu-target=sim", "-n0").outcomes == {"test_it": "pass"}

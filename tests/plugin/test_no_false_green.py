@@ -79,3 +79,21 @@ def test_a_file_that_cannot_be_collected_is_in_the_report(lab):
     assert done.outcomes == {"test_broken.py": "fail", "test_it": "pass"}
     assert "no_such_module" in done.results["test_broken.py"].message
     assert done.status == 1
+
+
+def test_tests_that_were_only_set_up_are_not_reported_as_passed(lab):
+    lab.write("def test_it(): assert False")
+    done = lab.pytest("--npu-target=cpu", "--setup-only", "-n", "2")
+    assert "test_it.py::test_it" in done.output
+    assert not done.report.exists()
+
+
+def test_two_files_that_give_their_tests_one_id_are_refused(lab):
+    for package, body in (("first", "pass"), ("second", "assert False")):
+        lab.write("", f"site/{package}/__init__.py")
+        lab.write(f"def test_it(): {body}", f"site/{package}/test_basic.py")
+    lab.write("", "project/pytest.ini")
+    options = ("--npu-target=cpu", "-n0", "--rootdir=project", "--pyargs", "first", "second")
+    done = lab.pytest(*options, env={"PYTHONPATH": str(lab.path / "site")})
+    assert done.status == 4
+    assert "both hold a test with the id test_basic.py::test_it" in done.output

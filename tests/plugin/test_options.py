@@ -86,6 +86,7 @@ def test_a_bad_value_names_its_option_and_the_cause(settings, argument, said):
         (["--npu-expect=missing.toml"], {}, "missing.toml"),
         (["--npu-target=sim", "--dist=each"], {}, "--dist=each"),
         (["--npu-target=sim", "--dist=load", "--tx=popen", "--npu-sim-fault=crash:no_such_op"], {}, "no_such_op"),
+        (["--npu-target=cpu", "test_mistyped.py"], {}, "test_mistyped.py"),
         (["--npu-target=cuda"], {"CUDA_VISIBLE_DEVICES": ""}, "The cuda target is not usable"),
         (["--npu-target=ascend"], {"ASCEND_RT_VISIBLE_DEVICES": ""}, "The ascend target is not usable"),
     ],
@@ -140,3 +141,17 @@ def test_doctor_on_a_machine_without_ascend(lab):
     done = lab.pytest("--npu-doctor", "--npu-target=ascend")
     assert done.status == 1
     assert "torch_npu is not installed" in done.output
+
+
+def test_the_doctor_refuses_a_backend_that_nothing_knows(lab):
+    done = lab.pytest("--npu-doctor", "--npu-target=cpu", "--npu-backend=aot_eager,ascend-c")
+    assert done.status == 1
+    assert done.output.count("PROBLEM") == 1
+    assert "Did you mean 'ascendc'?" in done.output
+
+
+def test_each_precision_that_the_option_takes_is_one_that_the_oracle_knows():
+    from npu_conformance.standards import RATIOS
+    from pytest_npu.settings import PRECISIONS
+
+    assert set(PRECISIONS) == {"default", "mixed", *RATIOS}

@@ -138,6 +138,13 @@ def test_a_pattern_stays_while_it_fits_a_failure(baseline, known):
     assert "mine" not in known.read_text()
 
 
+def test_a_strict_xfail_that_passes_is_named(baseline):
+    assert (
+        "test_marked passes, but has a strict xfail"
+        in baseline(run_of(Result("test_marked", Outcome.UNEXPECTED_PASS)))[1]
+    )
+
+
 def test_what_cannot_be_listed_is_said(baseline, known):
     printed = baseline(run_of(op("\ud800", "fail"), unreached=["b"], problems=["card 3 was retired"]))[1]
     assert "card 3 was retired" in printed and "1 test did not run" in printed and "\\ud800" in printed

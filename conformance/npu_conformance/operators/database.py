@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from npu_conformance.cases import Case, named_arguments, named_tensors
+from npu_conformance.cases import Case, named_tensors
 from npu_conformance.dtypes import dtype_name
 from npu_conformance.operators.families.deriving import elements, spread
 from npu_conformance.operators.rules import NOT_COMPILED, Rule, rule_for
@@ -162,23 +162,3 @@ def _without_seeding(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def _just_call(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     return function(*args, **kwargs)
-
-
-def with_other_values(cases: list[Case], redrawn: list[Case]) -> list[list[Case]]:
-    """Each case, then its namesake in `redrawn` if one compiled graph serves both, and otherwise itself again."""
-    others = {case.name: case for case in redrawn}
-    return [
-        [case, dataclasses.replace(other, name=f"{case.name} with other values")]
-        if (other := others.get(case.name)) and _signature(other) == _signature(case)
-        else [case, case]
-        for case in cases
-    ]
-
-
-def _signature(case: Case) -> list[object]:
-    return [
-        (name, value.dtype, value.shape, value.stride(), value.storage_offset(), value.requires_grad)
-        if isinstance(value, torch.Tensor) and value.layout == torch.strided
-        else (name, repr(value))
-        for name, value in named_arguments(case.args, case.kwargs)
-    ]

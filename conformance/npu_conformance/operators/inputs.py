@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from npu_conformance.cases import Case
-from npu_conformance.operators.database import Operator, with_other_values
+from npu_conformance.operators.database import Operator
 from npu_conformance.operators.families import forms, layouts, sizes, sweeps, values
 from npu_conformance.operators.families.deriving import bases, cpu_outputs, is_ordinary, spread, subjects
 from npu_conformance.operators.families.sizes import Axis
@@ -83,7 +83,7 @@ class Inputs:
     def pack(self, limit: int | None, families: bool) -> list[Column]:
         """Every case costs a kernel, so there are few. Further values cost none, so there are many."""
         cases = spread(self.samples, limit or len(self.samples))
-        columns = with_other_values(cases, self.op.cases(self.dtype, gradients=self.gradients))
+        columns = values.with_other_values(cases, self.op.cases(self.dtype, gradients=self.gradients))
         if not families:
             return columns
         columns += [[case] for case in (*self._reshaped(), *([] if self.gradients else self._compiled_forms()))]

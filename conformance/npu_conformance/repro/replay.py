@@ -64,6 +64,12 @@ def replay(function: Callable[..., Any], data: dict[str, Any], device: str, help
         inputs = place(call, device)
         inputs = [call[at] if at in data["on_host"] else value for at, value in enumerate(inputs)]
         outputs = leaves(function(*inputs))
+    if data["raised"]:  # perhaps in the backward pass, or only once a result was read
+        roots = [outputs[at] for at in data["weights"]]
+        torch.autograd.backward(roots, [torch.ones_like(root) for root in roots])
+        for each in (*outputs, *(getattr(each, "grad", None) for each in inputs)):
+            if torch.is_tensor(each):
+                each.cpu()
     complaints = []
     if len(outputs) != data["outputs"]:
         return [f"there are {len(outputs)} outputs, not {data['outputs']}"]

@@ -68,6 +68,7 @@ def write_repro(test: str, finding: Finding, target: Target, device: torch.devic
     data: dict[str, Any] = {"constants": [], "facts": {}, "checks": [], "weights": {}}
     functions = _functions(finding, case, device if case.reference else CPU, data)
     _expectations(finding, data, device)
+    data["raised"] = not finding.deviations
     how, subject = finding.compiled_with, "function"
     if how:
         subject = f"torch.compile(function, **{literal(target.compile_arguments(how.backend, how.arguments))})"

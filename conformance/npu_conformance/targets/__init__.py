@@ -1,4 +1,4 @@
-"""A target answers what differs between devices. Nothing else in the code asks which device it is on."""
+"""A target answers what differs between devices."""
 
 from __future__ import annotations
 

@@ -12,7 +12,8 @@ if TYPE_CHECKING:
     import torch
 
 EAGER_ONLY = "none"
-# Code generators of torch_npu's Inductor. They are chosen by an Inductor option, not by `backend=`.
+NO_AUTOLOAD = {"TORCH_DEVICE_BACKEND_AUTOLOAD": "0"}
+# Code generators of torch_npu's Inductor. An Inductor option or TORCHINDUCTOR_NPU_BACKEND chooses one.
 ASCEND_BACKENDS = ("ascendc", "triton", "mlir", "dvm", "triton_experimental")
 
 
@@ -21,7 +22,7 @@ class Survey:
     """One machine, as a target finds it. Holds plain data only: it travels between processes as JSON."""
 
     cards: list[int] = field(default_factory=list)  # visible ones, in the ids that the visibility variable takes
-    memory: list[list[int]] = field(default_factory=list)  # [free, total] per card; filled by a thorough survey
+    memory: list[list[int]] = field(default_factory=list)  # [free, total] per card; 0 for one that was not opened
     chip: str = "none"
     versions: dict[str, str] = field(default_factory=dict)  # torch, and torch_npu, cann or cuda where they apply
     backends: dict[str, str] = field(default_factory=dict)  # Inductor code generator -> what it lacks, or ""
@@ -36,13 +37,18 @@ class Target(abc.ABC):
     name: str
     device_type: str
     visibility_variable: str | None = None
+    # torch imports an installed torch_npu unless told not to, and that patches torch and takes PrivateUse1's one slot.
+    autoloads = False
     import_source = "import torch"  # makes the device usable in a script
 
     # Before torch is loaded. These run in the controller, and must not load it there.
 
     @abc.abstractmethod
-    def survey(self, thorough: bool = False) -> Survey:
-        """Look at this machine. A broken set-up is described in `problems`, not raised."""
+    def survey(self, thorough: bool = False, only: Sequence[int] = ()) -> Survey:
+        """Look at this machine. A broken set-up is described in `problems`, not raised.
+
+        A thorough survey opens each card, or `only` these if any are named.
+        """
 
     def check_backend(self, backend: str, survey: Survey) -> str | None:
         """Why this installation has no such Ascend backend. Names registered with Dynamo are checked elsewhere."""
@@ -55,9 +61,8 @@ class Target(abc.ABC):
 
     def process_environment(self, cards: Sequence[int], backend: str | None) -> dict[str, str]:
         """Variables that bind a new process to these cards and this backend."""
-        if self.visibility_variable is None:
-            return {}
-        return {self.visibility_variable: ",".join(map(str, sorted(cards)))}
+        pinned = {self.visibility_variable: ",".join(map(str, sorted(cards)))} if self.visibility_variable else {}
+        return pinned if self.autoloads else {**pinned, **NO_AUTOLOAD}
 
     def script_preamble(self, backend: str | None) -> str:
         """The first lines of a script that uses the device, on whichever cards its user makes visible."""

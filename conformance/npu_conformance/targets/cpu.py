@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import platform
 import re
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import psutil
@@ -19,7 +20,7 @@ class CpuTarget(Target):
     name = "cpu"
     device_type = "cpu"
 
-    def survey(self, thorough: bool = False) -> Survey:
+    def survey(self, thorough: bool = False, only: Sequence[int] = ()) -> Survey:
         memory = psutil.virtual_memory()
         return Survey(
             cards=[0],

@@ -32,7 +32,7 @@ def _by_number(listed: list[str]) -> bool:
     return not any(entry.startswith(("GPU-", "MIG-")) for entry in listed)
 
 
-def look(thorough: bool) -> Survey:
+def look(thorough: bool, only: Sequence[int] = ()) -> Survey:
     import torch
 
     survey = Survey(versions={"torch": torch.__version__, "cuda": torch.version.cuda or "none"})
@@ -46,7 +46,8 @@ def look(thorough: bool) -> Survey:
     else:
         survey.cards = [int(entry) for entry in listed[:count]] if listed and _by_number(listed) else list(range(count))
         survey.chip = torch.cuda.get_device_name(0)
-        survey.memory = [list(torch.cuda.mem_get_info(index)) for index in range(count) if thorough]
+        for index, card in enumerate(survey.cards if thorough else ()):
+            survey.memory.append(list(torch.cuda.mem_get_info(index)) if card in (only or survey.cards) else [0, 0])
     lacks = "" if importlib.util.find_spec("triton") else "the triton package"
     survey.backends = {"inductor": lacks, "triton": lacks}
     return survey
@@ -57,8 +58,8 @@ class CudaTarget(Target):
     device_type = "cuda"
     visibility_variable = _VARIABLE
 
-    def survey(self, thorough: bool = False) -> Survey:
-        return survey_in_child(look, thorough)
+    def survey(self, thorough: bool = False, only: Sequence[int] = ()) -> Survey:
+        return survey_in_child(look, thorough, only)
 
     def process_environment(self, cards: Sequence[int], backend: str | None) -> dict[str, str]:
         listed = _listed()

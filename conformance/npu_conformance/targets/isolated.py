@@ -8,7 +8,7 @@ import json
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from npu_conformance.targets.base import Survey
@@ -16,12 +16,13 @@ from npu_conformance.targets.base import Survey
 _SECONDS = 300
 
 
-def survey_in_child(look: Callable[[bool], Survey], thorough: bool) -> Survey:
-    """Call the module-level function `look(thorough)` in a new process."""
+def survey_in_child(look: Callable[[bool, list[int]], Survey], thorough: bool, only: Sequence[int] = ()) -> Survey:
+    """Call the module-level function `look(thorough, only)` in a new process."""
     with tempfile.TemporaryDirectory(prefix="pytest-npu-") as folder:
         # A file, because torch_npu prints its warnings on stdout.
         answer = Path(folder, "survey.json")
-        command = [sys.executable, "-m", __name__, look.__module__, look.__name__, str(int(thorough)), str(answer)]
+        question = json.dumps([thorough, list(only)])
+        command = [sys.executable, "-m", __name__, look.__module__, look.__name__, question, str(answer)]
         try:
             child = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=_SECONDS)
         except subprocess.TimeoutExpired:
@@ -33,6 +34,6 @@ def survey_in_child(look: Callable[[bool], Survey], thorough: bool) -> Survey:
 
 
 if __name__ == "__main__":
-    _module, _function, _thorough, _answer = sys.argv[1:]
-    _survey = getattr(importlib.import_module(_module), _function)(_thorough == "1")
+    _module, _function, _question, _answer = sys.argv[1:]
+    _survey = getattr(importlib.import_module(_module), _function)(*json.loads(_question))
     Path(_answer).write_text(json.dumps(dataclasses.asdict(_survey)))

@@ -15,12 +15,10 @@ import npu_sim.build
 import npu_sim.faults
 from npu_conformance.errors import OptionError, SetupError
 from npu_conformance.targets.ascend import messages, visibility
-from npu_conformance.targets.base import ASCEND_BACKENDS, Survey, Target, inductor_arguments
+from npu_conformance.targets.base import ASCEND_BACKENDS, NO_AUTOLOAD, Survey, Target, inductor_arguments
 from npu_conformance.targets.host_compiler import CPP_KERNEL_CALL, missing_compiler, torch_version
 
 parse_fault = npu_sim.faults.parse
-# PrivateUse1 has one slot, so an installed torch_npu must not take it when torch is imported.
-_NO_AUTOLOAD = {"TORCH_DEVICE_BACKEND_AUTOLOAD": "0"}
 
 
 class SimTarget(Target):
@@ -35,19 +33,20 @@ class SimTarget(Target):
         except ValueError as error:
             raise SetupError(str(error)) from error
 
-    def survey(self, thorough: bool = False) -> Survey:
+    def survey(self, thorough: bool = False, only: Sequence[int] = ()) -> Survey:
         listed, machine = os.environ.get(self.visibility_variable), self._machine
-        cards = visibility.visible_cards(listed, machine.cards)
-        lacks = missing_compiler()
+        cards = machine.visible_cards()
         problems = [visibility.visibility_problem(listed, machine.cards)]
-        if lacks and not npu_sim.build.is_built():
-            problems.append(f"The simulator needs {lacks}.")
+        try:
+            npu_sim.build.check_buildable()
+        except npu_sim.SimulatorError as error:
+            problems.append(str(error))
         return Survey(
             cards=cards,
             memory=[[machine.memory, machine.memory] for _ in cards],
             chip=f"simulated-{platform.machine()}",
             versions={"torch": torch_version()},
-            backends=dict.fromkeys(("inductor", *ASCEND_BACKENDS), lacks),
+            backends=dict.fromkeys(("inductor", *ASCEND_BACKENDS), missing_compiler()),
             stand_in="host memory and CPU kernels stood in for the NPU, and Inductor's C++ code generator for "
             "Ascend's compile backends",
             problems=[problem for problem in problems if problem],
@@ -60,11 +59,11 @@ class SimTarget(Target):
             raise SetupError(str(error)) from error
 
     def process_environment(self, cards: Sequence[int], backend: str | None) -> dict[str, str]:
-        return {**super().process_environment(cards, backend), **self._machine.environment(), **_NO_AUTOLOAD}
+        return {**super().process_environment(cards, backend), **self._machine.environment()}
 
     def script_preamble(self, backend: str | None) -> str:
         machine = dataclasses.replace(self._machine, state=None).environment()
-        lines = [f"os.environ.setdefault({key!r}, {value!r})" for key, value in {**machine, **_NO_AUTOLOAD}.items()]
+        lines = [f"os.environ.setdefault({key!r}, {value!r})" for key, value in {**machine, **NO_AUTOLOAD}.items()]
         return "\n".join(
             ["# The simulated machine, with any faults that were planted in it.", *lines, self.import_source]
         )

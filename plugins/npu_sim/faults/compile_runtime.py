@@ -133,7 +133,9 @@ def _fallback_strides(fire: Fire, graph: Any, launch: Launch) -> Launch:
             tensor.as_strided((tensor.numel(),), (1,)).copy_(tensor.flatten().clone())
 
     def spoiled(inputs: list[Any]) -> Any:
-        checks = {name: names[name] for name in ("assert_size_stride", "assert_tensor_metadata") if name in names}
+        checks: dict[str, Any] = {
+            name: names[name] for name in ("assert_size_stride", "assert_tensor_metadata") if name in names
+        }
         names.update({name: functools.partial(scramble, check) for name, check in checks.items()})
         try:
             return launch(inputs)

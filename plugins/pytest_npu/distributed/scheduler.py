@@ -253,7 +253,7 @@ class Scheduler:
             worker.job, worker.job_began, worker.promised = job, None, None
             worker.phase, worker.used = Phase.BUSY, True
             worker.allow(_STARTING_SECONDS)
-            self._xdist.tell(worker.node, self._ledger.is_listed(job.plan))
+            self._xdist.tell(worker.node, self._ledger.listed_outcomes(job.plan))
             self._xdist.run(worker.node, job.index)
         elif not self._queue.is_held_back_for(worker.profile):
             self._retire(worker)

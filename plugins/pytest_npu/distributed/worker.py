@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import faulthandler
 import os
+import sys
 import time
 import warnings
 from collections.abc import Generator, Iterator
@@ -79,24 +80,19 @@ class Worker(Clock):
         self._runtime.attach(self._config)
         self._send("probed", faults=faults)
 
-    @pytest.hookimpl(wrapper=True)
-    def pytest_collection(self) -> Generator[None, object, object]:
-        try:
-            return (yield)
-        except pytest.UsageError as error:
-            self._send("usage-error", text="\n".join(map(str, error.args)))
-            raise
-
     @pytest.hookimpl(tryfirst=True)  # before xdist says that collection has ended
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         self._items = session.items
         try:
+            # pytest calls this on its way out too. An empty collection must not reach the controller before the cause.
+            if isinstance(cause := sys.exc_info()[1], pytest.UsageError):
+                raise cause
             runtime.check_backends_exist(npu_settings(self._config).backends)
             rows = (
                 [tuple(vars(plan_of(item)).values()) for item in session.items] if self._given["wants_plans"] else None
             )
         except (SetupError, pytest.UsageError) as error:
-            self._send("usage-error", text=str(error))
+            self._send("usage-error", text="\n".join(map(str, error.args)))
         else:
             if rows is not None:
                 self._send("plans", rows=rows)

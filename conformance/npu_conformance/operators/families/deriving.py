@@ -55,7 +55,10 @@ def cpu_outputs(case: Case) -> list[Tensor] | None:
     try:
         args, kwargs = place_arguments(case, Place(CPU))
         with _unwritten_memory_as_nan():
-            outputs = tensors_in(case.function(*args, **kwargs))
+            returned = case.function(*args, **kwargs)
+        if returned is NotImplemented:  # how a method such as __rsub__ refuses
+            return None
+        outputs = tensors_in(returned)
         if roots := [output for output in outputs if output.requires_grad]:
             torch.autograd.backward(roots, [torch.zeros_like(root) for root in roots])
         return [output.detach() for output in outputs]

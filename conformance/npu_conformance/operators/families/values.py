@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from collections.abc import Callable, Iterator
 
 import torch
 from torch import Tensor
 
-from npu_conformance.cases import Case
+from npu_conformance.cases import Case, named_arguments
 from npu_conformance.operators.families.deriving import is_among, subjects, with_tensors
 
 _Change = Callable[[Tensor], Tensor]
@@ -107,3 +108,23 @@ def with_nonfinite_values(case: Case, infinities: bool) -> Iterator[Case]:
 
 def with_subnormal_values(case: Case) -> Iterator[Case]:
     return _variants(case, _SUBNORMAL if _dtype(case).is_floating_point else {})
+
+
+def with_other_values(cases: list[Case], redrawn: list[Case]) -> list[list[Case]]:
+    """Each case, then its namesake in `redrawn` if one compiled graph serves both, and otherwise itself again."""
+    others = {case.name: case for case in redrawn}
+    return [
+        [case, dataclasses.replace(other, name=f"{case.name} with other values")]
+        if (other := others.get(case.name)) and _signature(other) == _signature(case)
+        else [case, case]
+        for case in cases
+    ]
+
+
+def _signature(case: Case) -> list[object]:
+    return [
+        (name, value.dtype, value.shape, value.stride(), value.storage_offset(), value.requires_grad)
+        if isinstance(value, torch.Tensor) and value.layout == torch.strided
+        else (name, repr(value))
+        for name, value in named_arguments(case.args, case.kwargs)
+    ]

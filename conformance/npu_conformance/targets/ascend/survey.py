@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from npu_conformance.errors import SetupError
@@ -10,12 +11,12 @@ from npu_conformance.targets.ascend.wheel import Wheel
 from npu_conformance.targets.base import Survey
 
 
-def look(thorough: bool) -> Survey:
+def look(thorough: bool, only: Sequence[int] = ()) -> Survey:
     survey = Survey()
     if version := runtime.torch_version():
         survey.versions["torch"] = version
     try:
-        _ask_runtime(runtime.load(), survey, thorough)
+        _ask_runtime(runtime.load(), survey, thorough, only)
     except SetupError as error:
         survey.problems.append(str(error))
     # Last, because toolchains are tried out only where torch_npu has loaded.
@@ -27,7 +28,7 @@ def look(thorough: bool) -> Survey:
     return survey
 
 
-def _ask_runtime(npu: Any, survey: Survey, thorough: bool) -> None:
+def _ask_runtime(npu: Any, survey: Survey, thorough: bool, only: Sequence[int]) -> None:
     survey.stand_in = runtime.stand_in()
     survey.versions["cann"] = runtime.cann_version(npu)
     survey.cards, bad_list = runtime.find_cards(npu)
@@ -40,9 +41,10 @@ def _ask_runtime(npu: Any, survey: Survey, thorough: bool) -> None:
     survey.chip = npu.get_device_name(0)
     if thorough:
         for index, card in enumerate(survey.cards):
+            survey.memory.append([0, 0])
             try:
-                npu.set_device(index)
-                survey.memory.append(list(npu.mem_get_info(index)))
+                if card in (only or survey.cards):
+                    npu.set_device(index)
+                    survey.memory[index] = list(npu.mem_get_info(index))
             except RuntimeError as error:
-                survey.memory.append([0, 0])
                 survey.problems.append(f"Card {card} does not start. Check `npu-smi info`, or leave it out. {error}")

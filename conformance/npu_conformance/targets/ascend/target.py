@@ -24,10 +24,11 @@ class AscendTarget(Target):
     name = "ascend"
     device_type = "npu"
     visibility_variable = visibility.VARIABLE
+    autoloads = True
     import_source = "import torch\nimport torch_npu"
 
-    def survey(self, thorough: bool = False) -> Survey:
-        return survey_in_child(look, thorough)
+    def survey(self, thorough: bool = False, only: Sequence[int] = ()) -> Survey:
+        return survey_in_child(look, thorough, only)
 
     def check_backend(self, backend: str, survey: Survey) -> str | None:
         if backend not in ASCEND_BACKENDS or backend in survey.backends:
@@ -109,8 +110,6 @@ class AscendTarget(Target):
     def argument_limit(self, value: object) -> str | None:
         import torch
 
-        if isinstance(value, torch.dtype):
-            return self.dtype_limit(value)
         if (value is torch.channels_last or value is torch.channels_last_3d) and not limits.has_channels_last():
             return limits.CHANNELS_LAST
         return None

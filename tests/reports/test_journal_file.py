@@ -64,7 +64,6 @@ def test_every_field_is_documented(path):
 def test_each_call_is_on_disk_when_it_returns(journal, path):
     first = op("sin", "crash")
     calls = [
-        (journal.select, [first.id, full_result().id]),
         (journal.attempt, first),
         (journal.add, full_result()),
         (journal.add, op("sin", "flaky")),

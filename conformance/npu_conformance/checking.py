@@ -213,7 +213,6 @@ class Checker:
 
     def _error(self, outcome: Outcome, side: str, error: Exception, anchor: Anchor) -> Finding:
         summary = f"{anchor.case.name}: {side} raised {with_root_cause(error)}"
-        summary = " ".join(filter(None, (self.target.advice(error), summary)))
         if self.target.poisons(error):  # whatever the device returns from here on means nothing
             raise CheckFailed(Outcome.DEVICE_LOST, summary, describe_inputs(anchor)) from error
         return Finding(outcome, summary, describe_inputs(anchor), error, anchor)

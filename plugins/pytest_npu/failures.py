@@ -33,6 +33,7 @@ def label_failure(item: pytest.Item, report: pytest.TestReport, error: BaseExcep
         outcome = Outcome.UNSUPPORTED
     else:
         outcome = Outcome.FAIL
+    message = f"{target.advice(error)} {message}".lstrip()
     report.npu_failure = [outcome.value, message]  # type: ignore[attr-defined]
     return outcome
 

@@ -79,7 +79,7 @@ def test_every_outcome_has_letters_of_its_own(show):
 
 def test_a_click_gives_the_figures_and_the_rerun_command(show):
     page = show()
-    page.click("#list .link")
+    page.click(".heat .wrong-eager")
     assert "✕ NaN" in page.texts("dialog[open] td")
     page.click("dialog .close")
     page.type("#search", "TANH ascendc")

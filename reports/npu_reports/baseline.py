@@ -18,8 +18,8 @@ from npu_reports.files import read_text, replacing
 from npu_reports.outcomes import Outcome
 from npu_reports.patterns import escape, pieces_of
 from npu_reports.records import Result, Run
-from npu_reports.text import counted, one_line, printable
-from npu_reports.toml_layout import TABLE, Source, quoted
+from npu_reports.text import counted, one_line
+from npu_reports.toml_layout import TABLE, Source, entry_text
 from npu_reports.verdict import actual_outcome, completed
 
 _NEW_FILE = f"# Known failures, for `pytest --npu-expect=FILE`. Give each its real reason.\nversion = {VERSION}\n"
@@ -125,14 +125,8 @@ def _new_entries(
     for cause in group_by_cause(unexplained, run.results.values()):
         explained[cause.outcome, f"Not yet explained; {cause.summary or cause.outcome}", ""] += cause.results
     for (outcome, why, link), group in explained.items():
-        keys = {"outcome": outcome.value, "reason": why, "link": link, **conditions}
-        lines = [f"{key} = {quoted(printable(value))}\n" for key, value in keys.items() if value]
-        yield f"[[{TABLE}]]\n{_test_line(group)}{''.join(lines)}"
-
-
-def _test_line(results: list[Result]) -> str:
-    ids = [quoted(escape(test)) for test in sorted(result.id for result in results)]
-    return f"test = {ids[0]}\n" if len(ids) == 1 else "test = [\n" + "".join(f"    {test},\n" for test in ids) + "]\n"
+        tests = [escape(result.id) for result in group]
+        yield entry_text(tests, outcome=outcome.value, reason=why, link=link, **conditions)
 
 
 def _still_red(run: Run) -> list[str]:

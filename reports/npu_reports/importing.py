@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from npu_reports.errors import ReportError
@@ -12,8 +12,8 @@ from npu_reports.expectations_file import FAILURES, PASS, SKIP, VERSION
 from npu_reports.files import replacing
 from npu_reports.outcomes import Outcome
 from npu_reports.skip_lists import Skip, read_skip_list
-from npu_reports.text import one_line, printable
-from npu_reports.toml_layout import TABLE, quoted
+from npu_reports.text import one_line
+from npu_reports.toml_layout import entry_text
 
 # A skip does not say how its test fails.
 _ANY_FAILURE = [outcome.value for outcome in Outcome if outcome in FAILURES and outcome is not Outcome.FLAKY]
@@ -44,7 +44,7 @@ def import_skip_lists(sources: Sequence[Path], output: Path, *, keep_skipping: b
     parts = [f"# Imported from {names}, for `pytest --npu-upstream --npu-expect=FILE`.\nversion = {VERSION}\n"]
     for chips, listed_as, chip in kinds:
         for (reason, link), patterns in groups[chips].items():
-            parts.append(_entry(patterns, outcome=listed_as, reason=reason, link=link, chip=chip))
+            parts.append(entry_text(patterns, outcome=listed_as, reason=reason, link=link, chip=chip))
     with replacing(output) as file:
         file.write("\n".join(parts).encode())
     return count
@@ -58,13 +58,3 @@ def _chips(skip: Skip) -> str:
 def _reason(skip: Skip, source: Path) -> str:
     """People also write their reasons among the tags."""
     return (skip.reason or f"Skipped in {source.name}") + (f" ({', '.join(skip.tags)})" if skip.tags else "")
-
-
-def _entry(patterns: Iterable[str], **keys: str | list[str]) -> str:
-    lines = [f"{key} = {_value(value)}" for key, value in keys.items() if value]
-    tests = [f"    {quoted(pattern)}," for pattern in sorted(set(patterns))]
-    return "\n".join([f"[[{TABLE}]]", *lines, "test = [", *tests, "]\n"])
-
-
-def _value(value: str | list[str]) -> str:
-    return quoted(printable(value)) if isinstance(value, str) else f"[{', '.join(map(quoted, value))}]"

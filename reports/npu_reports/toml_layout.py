@@ -9,8 +9,11 @@ from __future__ import annotations
 import functools
 import json
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
+
+from npu_reports.text import printable
 
 TABLE = "expect"
 
@@ -29,6 +32,21 @@ Span = tuple[int, int]
 def quoted(text: str) -> str:
     """A JSON string is a TOML string, but for DEL."""
     return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")
+
+
+def entry_text(patterns: Iterable[str], **keys: str | list[str]) -> str:
+    """One entry, without its empty keys. A list of tests may be long, so it comes after what is said of it."""
+    lines = [f"{key} = {_value(value)}" for key, value in keys.items() if value]
+    tests = [quoted(pattern) for pattern in sorted(set(patterns))]
+    if len(tests) == 1:
+        lines.insert(0, f"test = {tests[0]}")
+    else:
+        lines += ["test = [", *(f"    {test}," for test in tests), "]"]
+    return "\n".join([f"[[{TABLE}]]", *lines, ""])
+
+
+def _value(value: str | list[str]) -> str:
+    return quoted(printable(value)) if isinstance(value, str) else f"[{', '.join(map(quoted, value))}]"
 
 
 @functools.cache

@@ -71,16 +71,18 @@ def on_host(wide: bool, device_type: str) -> Iterator[None]:
         torch.set_default_dtype(default)
 
 
-class OperatorLog(TorchDispatchMode):
+class EagerDispatchMode(TorchDispatchMode):
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # skipping would import Dynamo into a run that compiles nothing
+
+
+class OperatorLog(EagerDispatchMode):
     """Collects the names of the ATen operators that run, views aside."""
 
     def __init__(self) -> None:
         super().__init__()
         self.names: set[str] = set()
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # skipping would import Dynamo into a run that compiles nothing
 
     def __torch_dispatch__(
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None

@@ -7,8 +7,8 @@ import math
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 
+from npu_conformance.host_modes import EagerDispatchMode
 from npu_conformance.trees import map_leaves, named_leaves
 
 LAST_PLACES_PER_STEP = 4
@@ -21,17 +21,13 @@ def last_places_of_a_sum(terms: int, repeating: int) -> float:
     return max(min(math.sqrt(terms), _LONGEST_WALK), min(repeating / 8, _LONGEST_MARCH))
 
 
-class RoundingSteps(TorchDispatchMode):
+class RoundingSteps(EagerDispatchMode):
     """Takes operators apart as PyTorch's compilers do, and moves each result by what that one step is allowed."""
 
     def __init__(self, last_place: float, seed: int) -> None:
         super().__init__()
         self._last_place = last_place
         self._generator = torch.Generator().manual_seed(seed)
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # skipping would import Dynamo into a run that compiles nothing
 
     def __torch_dispatch__(
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None

@@ -1,4 +1,4 @@
-"""The state that a device keeps between calls: generators, streams, the current card, a module's cached weights."""
+"""The state that a device keeps between calls: generators, streams, the current card."""
 
 from __future__ import annotations
 
@@ -10,8 +10,6 @@ import torch
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
-from npu_conformance.cases import Case
-from npu_conformance.checking import Checker
 from npu_conformance.targets import Target
 from npu_suites.cards import accelerator_module
 from npu_suites.levels import names, standard
@@ -180,19 +178,3 @@ def test_a_device_without_an_index_is_the_current_card(npu: Any, npu_devices: li
         assert npu.current_stream().device == other
         raise KeyError
     assert torch.ones(1, device=other.type).device == current
-
-
-# Weights that a module caches
-
-
-def lend_then_use_own(module: nn.Module, x: torch.Tensor) -> list[Any]:
-    lent = {name: -2 * weight for name, weight in module.named_parameters()}
-    return [module(x), torch.func.functional_call(module, lent, (x,)), module(x)]
-
-
-@pytest.mark.parametrize("layer", names(("RNN", "GRU", "LSTM"), smoke=["RNN"]))
-@pytest.mark.npu_dtypes("float16")  # the fused layers of some chips compute in it, whatever they are given
-def test_lent_weights_are_given_back(npu_checker: Checker, npu_dtype: torch.dtype, layer: str) -> None:
-    """A recurrent layer uses the weights of `functional_call` in that call, and its own before and after."""
-    module = getattr(nn, layer)(16, 16).to(npu_dtype).requires_grad_(False)
-    npu_checker.check([Case(layer, lend_then_use_own, (module, torch.randn(3, 2, 16).to(npu_dtype)))])

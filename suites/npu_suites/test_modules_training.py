@@ -47,7 +47,8 @@ def test_forward_and_backward(npu_checker: Checker, network: str, npu_dtype: tor
 
 
 @pytest.mark.parametrize("layer", names(LAYERS, smoke={"LSTM"}))
-def test_lent_weights_are_given_back(npu_checker: Checker, layer: str) -> None:
+@pytest.mark.npu_dtypes("float32", "float16")  # the fused layers of some chips compute in float16 alone
+def test_lent_weights_are_given_back(npu_checker: Checker, layer: str, npu_dtype: torch.dtype) -> None:
     """functional_call uses the weights that it is given, and the next ordinary call the module's own."""
 
     def lend(module: nn.Module, lender: nn.Module, x: Tensor) -> dict[str, Any]:
@@ -57,7 +58,7 @@ def test_lent_weights_are_given_back(npu_checker: Checker, layer: str) -> None:
     def never_lend(module: nn.Module, lender: nn.Module, x: Tensor) -> dict[str, Any]:
         return {"before": module(x), "lent": lender(x), "after": module(x)}
 
-    arguments = LAYERS[layer](), LAYERS[layer](), torch.randn(5, 3, 16)
+    arguments = tuple(each.to(npu_dtype) for each in (LAYERS[layer](), LAYERS[layer](), torch.randn(5, 3, 16)))
     npu_checker.check([Case(layer, lend, arguments, reference=never_lend)])
 
 

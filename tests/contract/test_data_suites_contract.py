@@ -13,7 +13,7 @@ SUITES = {
     "serialization": ["test_serialization"],
     "device": ["test_device_copies", "test_device_memory", "test_device_state"],
     "jit": ["test_jit"],
-    "large": ["test_large"],
+    "large": ["test_large_indices", "test_large_pooling"],
 }
 MODULE_ONTO_A_CARD = "test_load[legacy-full-string-buffer-module]"
 # Of the product of routes and payloads: each route once, each payload on one route, and all that is known to fail.
@@ -24,7 +24,6 @@ LEFT_OUT = (
     f"(test_medium or another_card or not_current) and -checkpoint] and not ({MOVED_AFTERWARDS})",
     "string_from_host and not -tensor]",
     "test_load_in_a_fresh_process and not zip-weights_only",
-    "GRU or LSTM",  # torch_npu's fused layers, which the stand-in does not serve
 )
 
 LOADER = "utils/serialization.py"

@@ -43,8 +43,6 @@ CATCHES = [
         ("rng-state-rewinds", "a_restored_state_goes_on_where_it_was_taken[randn]", "fail", "== expected"),
         ("stream-stays", "a_stream_is_current_only_inside_its_block", "fail", "== before"),
         ("wrong-element:add", "work_stays_on_a_card_that_is_not_current", "fail", "[1, 2, 5, 10]"),
-        ("lent-weights", "lent_weights_are_given_back[RNN-float16]", "wrong-eager", "RNN"),
-        ("lent-weights", "lent_weights_are_given_back[LSTM-float16]", "wrong-eager", "LSTM"),
     ),
 ]
 

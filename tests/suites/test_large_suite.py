@@ -4,7 +4,7 @@ import pytest
 from fault_per_test import Catch, assert_caught, each, run_under_faults
 
 CATCHES = [
-    Catch(fault, f"large::test_{test}", outcome, says)
+    Catch(fault, f"large_{'pooling' if 'pooling' in test else 'indices'}::test_{test}", outcome, says)
     for fault, test, outcome, says in (
         ("launch-limit", "adaptive_pooling[avg-narrow_tall_result-nhwc-forward]", "wrong-eager", "65535"),
         ("launch-limit-backward", "adaptive_pooling[avg-narrow_tall_source-nhwc-backward]", "wrong-eager", "65535"),

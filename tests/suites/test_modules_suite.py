@@ -11,7 +11,8 @@ CATCHES = [
         ("wrong-element:native_layer_norm_backward", "modules::test_eager_gradients[LayerNorm-float32]", "gradient"),
         ("wrong-element:addcdiv", "modules_training::test_training[convolutional-adamw]", "after the call"),
         ("wrong-gradient:silu_backward", "modules_training::test_training[transformer-sgd]", "gradients"),
-        ("lent-weights", "modules_training::test_lent_weights_are_given_back[LSTM]", "after"),
+        ("lent-weights", "modules_training::test_lent_weights_are_given_back[LSTM-float32]", "after"),
+        ("lent-weights", "modules_training::test_lent_weights_are_given_back[RNN-float16]", "after"),
     )
 ]
 

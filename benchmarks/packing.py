@@ -1,7 +1,8 @@
 """What packing and warm caches gain: python benchmarks/packing.py [--operators N] [--seed N]
 
-Runs the standard level's compiled float32 test of a seeded sample of operators three times, on two workers: packed
-with cold caches, packed again, and with cold caches and a compile for each sample.
+Runs the standard level's compiled float32 test of a seeded sample of operators four times, on two workers: packed
+with cold caches, packed again, with `--npu-pack=1`, and with a compile for each sample. The last two start cold. With
+`--npu-pack=1`, samples that differ only in their values still go through one compiled function.
 """
 
 import argparse
@@ -34,7 +35,12 @@ with tempfile.TemporaryDirectory() as folder:
     cold = measure("packed, cold", folder, caches)
     warm = measure("packed, warm", folder, caches)
     alone = measure("alone, cold", folder, cold_caches(Path(folder, "alone")), "--npu-pack=1")
-if not cold[2] == warm[2] == alone[2]:
+    each = measure("each, cold", folder, cold_caches(Path(folder, "each")), "--npu-pack=1", "--compile-each-sample")
+if not cold[2] == warm[2] == alone[2] == each[2]:
     sys.exit("The runs did not check the same cases.")
-for name, slow, fast in (("packing", alone, cold), ("warm caches", cold, warm)):
+for name, slow, fast in (
+    ("against a compile for each sample", each, cold),
+    ("against --npu-pack=1", alone, cold),
+    ("warm caches", cold, warm),
+):
     print(f"{name}: {slow[0] / fast[0]:.1f} times for the whole run, {slow[1] / fast[1]:.1f} times in its tests")

@@ -36,6 +36,15 @@ def cold_caches(folder):
 def pytest_addoption(parser):
     parser.addoption("--operators", type=int, help="how many to keep")
     parser.addoption("--tests", help="keep the test functions whose names match this pattern")
+    parser.addoption("--compile-each-sample", action="store_true", help="let no two samples share a compile")
+
+
+def pytest_collection_finish(session):
+    if session.config.option.compile_each_sample:
+        from npu_conformance.checking import Checker
+
+        check = Checker.check_columns
+        Checker.check_columns = lambda self, columns: check(self, [[case] for column in columns for case in column])
 
 
 def pytest_collection_modifyitems(config, items):

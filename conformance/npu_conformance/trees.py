@@ -9,13 +9,18 @@ from typing import Any
 
 import torch
 
+# Nearly every node is one of these, and asking whether it is a container costs more than most operators do.
+_USUAL_LEAVES = frozenset((torch.Tensor, int, float, bool, str, type(None), torch.dtype))
+
 
 def _is_record(value: object) -> bool:
     return dataclasses.is_dataclass(value) and not isinstance(value, (type, torch.nn.Module))
 
 
 def named_leaves(tree: Any, name: str) -> Iterator[tuple[str, Any]]:
-    if isinstance(tree, (list, tuple)):
+    if type(tree) in _USUAL_LEAVES:
+        yield name, tree
+    elif isinstance(tree, (list, tuple)):
         for index, item in enumerate(tree):
             yield from named_leaves(item, f"{name}[{index}]")
     elif isinstance(tree, dict):
@@ -29,6 +34,12 @@ def named_leaves(tree: Any, name: str) -> Iterator[tuple[str, Any]]:
 
 
 def map_leaves(change: Callable[[Any], Any], tree: Any) -> Any:
+    if type(tree) in _USUAL_LEAVES:
+        return change(tree)
+    if type(tree) is tuple:
+        return tuple([map_leaves(change, item) for item in tree])
+    if type(tree) is dict:
+        return {key: map_leaves(change, item) for key, item in tree.items()}
     if isinstance(tree, torch.Size):
         return tree
     if isinstance(tree, (list, tuple)):

@@ -189,3 +189,27 @@ def test_exitfirst_leaves_the_rest_not_run(lab):
     done = lab.pytest("--npu-target=cpu", "-x")
     assert done.outcomes == {"test_a": "fail", "test_b": "not-run"}
     assert done.status == 1
+
+
+def test_a_worker_that_keeps_growing_is_replaced(lab):
+    lab.write("""
+        import os, pytest
+
+        kept = []
+
+        @pytest.fixture(scope="session")
+        def log():
+            with open(f"{os.getpid()}.log", "w") as file:
+                yield file
+                print("torn down", file=file)
+
+        @pytest.mark.parametrize("number", range(310))
+        def test_it(log, number):
+            print(number, file=log)
+            if number == 250:
+                kept.append(b"x" * (1100 << 20))
+    """)
+    run = lab.pytest("--npu-target=cpu", "--npu-backend=none")
+    assert Counter(run.outcomes.values()) == {"pass": 310}
+    logs = sorted(path.read_text().splitlines() for path in lab.path.glob("*.log"))
+    assert logs == [[*map(str, numbers), "torn down"] for numbers in (range(300), range(300, 310))]

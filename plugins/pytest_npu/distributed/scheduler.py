@@ -125,7 +125,7 @@ class Scheduler:
             self._ledger.settle(job.plan, result, reports)
             if result.outcome is Outcome.DEVICE_LOST:
                 self._remove(worker)  # it could hang or crash on its way out
-            elif job.plan.fresh:
+            elif job.plan.fresh or worker.outgrown:
                 self._retire(worker)
         self.schedule()
 
@@ -161,8 +161,8 @@ class Scheduler:
                 worker.job_began = worker.job_began or time.monotonic()
                 worker.allow(fields["seconds"])
             case "teardown":
-                worker.before_teardown = fields["so_far"]
-                if worker.job and not worker.job.plan.fresh and not self._stopping:
+                worker.before_teardown, worker.outgrown = fields["so_far"], fields["outgrown"]
+                if worker.job and not (worker.job.plan.fresh or worker.outgrown or self._stopping):
                     worker.promised = self._queue.take(worker.profile, worker)
                 self._xdist.tell(node, worker.promised and worker.promised.index)
             case "result":

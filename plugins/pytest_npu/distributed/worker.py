@@ -19,6 +19,7 @@ from npu_reports.text import bounded
 from pytest_npu import runtime
 from pytest_npu.clock import Clock
 from pytest_npu.distributed import agent, xdist_internals
+from pytest_npu.distributed.growth import Growth
 from pytest_npu.execution import Execution
 from pytest_npu.plans import DISTRIBUTION, LISTED, plan_of
 from pytest_npu.pytest_internals import capture_stderr_in
@@ -36,6 +37,7 @@ class Worker(Clock):
         self._runtime = runtime.Runtime(runtime.Binding(**self._given["binding"]), self)
         self._execution = Execution(self._runtime)
         self._deadline: float | None = None
+        self._growth = Growth()
         folder, name = self._runtime.binding.folder or "", workerinput["workerid"]
         self._stack = open(agent.stack_file(folder, name), "w")  # noqa: SIM115  (for as long as the process lives)
         capture_stderr_in(config, os.fspath(agent.stderr_file(folder, name)))
@@ -116,7 +118,7 @@ class Worker(Clock):
         so_far = f"Before its teardown, the test had {report.outcome if report else 'begun'}."
         if report:
             so_far = f"{so_far}\n{bounded(report.longreprtext, 4000)}\n{report.capstderr[-2000:]}".strip()
-        self._send("teardown", so_far=so_far)
+        self._send("teardown", so_far=so_far, outgrown=self._growth.is_excessive_after_test())
         index = self._channel.receive()
         return None if index is None else self._items[index]
 

@@ -36,6 +36,7 @@ class WorkerState:
     phase: Phase = Phase.STARTING
     used: bool = False
     healthy: bool = True
+    outgrown: bool = False  # it holds too much host memory, so its current test is its last
     deadline: float | None = None
     found_dead: float | None = None
     job: Job | None = None

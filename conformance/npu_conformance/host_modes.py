@@ -38,7 +38,10 @@ class _OnHost(TorchFunctionMode):
             return self._argument(args[0])
         if self._wide:
             func = _NARROWING_METHODS.get(func, func)
-        return func(*map_leaves(self._argument, args), **map_leaves(self._argument, kwargs or {}))
+        args, kwargs = map_leaves(self._argument, (args, kwargs or {}))
+        if func is torch.lstm and args and args[0].element_size() == 2:
+            return _lstm_step_by_step(*args, **kwargs)
+        return func(*args, **kwargs)
 
     def _argument(self, value: Any) -> Any:
         if isinstance(value, torch.Tensor):
@@ -54,6 +57,16 @@ class _OnHost(TorchFunctionMode):
         if isinstance(value, (str, torch.device)) and str(value).partition(":")[0] == self._device_type:
             return CPU
         return value
+
+
+def _lstm_step_by_step(*args: Any, **kwargs: Any) -> Any:
+    """Some CPUs fuse a 16-bit LSTM and round once. A device may round at each step, as PyTorch's own kernel does."""
+    enabled = torch._C._get_mkldnn_enabled()
+    torch._C._set_mkldnn_enabled(False)  # PyTorch's test helpers freeze the public flag
+    try:
+        return torch.lstm(*args, **kwargs)
+    finally:
+        torch._C._set_mkldnn_enabled(enabled)
 
 
 @contextlib.contextmanager

@@ -7,6 +7,9 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from npu_conformance.anchor import Anchor
+from npu_conformance.cases import Case, call_module
+
 FLOATS = [torch.float32, torch.float16, torch.bfloat16]
 
 
@@ -237,3 +240,13 @@ def test_a_sequential_sum_of_equal_terms_is_no_defect_but_an_error_of_3_in_10000
     assert abs(in_sequence(terms) / terms.double().sum() - 1) > 200 * 2**-23
     assert verdict(in_sequence, torch.sum, terms) == "pass"
     assert verdict(lambda x: x.sum() * (1 + 3e-4), torch.sum, terms) == "wrong-eager"
+
+
+def test_a_narrow_lstm_is_anchored_step_by_step_on_every_host():
+    def operators(dtype):
+        arguments = torch.nn.LSTM(4, 4).to(dtype), torch.randn(3, 2, 4).to(dtype)
+        return Anchor(Case("LSTM", call_module, arguments), "npu").operators
+
+    assert {"sigmoid", "tanh"} <= operators(torch.bfloat16)
+    assert torch.backends.mkldnn.enabled
+    assert ("mkldnn_rnn_layer" in operators(torch.float32)) == torch.backends.mkldnn.is_available()

@@ -11,6 +11,7 @@ from npu_conformance.errors import SetupError
 from npu_conformance.sizes import format_size
 from npu_conformance.targets import Survey, Target, choose_target, make_target
 from npu_conformance.targets.base import EAGER_ONLY
+from npu_conformance.torch_build import require_supported_torch
 from pytest_npu import options
 from pytest_npu.runtime import check_backends_exist
 from pytest_npu.settings import Settings, npu_settings
@@ -20,6 +21,7 @@ def report(config: pytest.Config) -> int:
     settings = npu_settings(config)
     lines = [f"python: {platform.python_version()}"]
     try:
+        require_supported_torch()
         target = make_target(choose_target(settings.target), settings.simulator)
     except SetupError as error:
         problems = [str(error)]

@@ -16,6 +16,7 @@ import psutil
 
 from npu_conformance.errors import SetupError
 from npu_conformance.targets import Survey, choose_target, make_target
+from npu_conformance.torch_build import require_supported_torch
 
 _HOST_MEMORY_PER_WORKER = 3 << 30
 _CARD_MEMORY_PER_WORKER = 2 << 30
@@ -54,6 +55,7 @@ class Host:
 
     def describe(self, cards: list[int], workers_per_card: int | None, backends: list[str]) -> dict[str, Any]:
         """A Description, as plain data. Raises SetupError if the run cannot happen here."""
+        require_supported_torch()
         survey = self._survey = self._target.survey(thorough=workers_per_card is None, only=cards)
         if survey.problems:
             raise SetupError("\n".join([f"The {self._target.name} target is not usable.", *survey.problems]))

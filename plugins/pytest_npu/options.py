@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import pytest
 
 # name: (metavar, help). A metavar of None makes a flag.
@@ -53,8 +55,13 @@ def declare(parser: pytest.Parser) -> None:
             parser.addini(key(name), text.replace("%%", "%"), default="")
 
 
+def _given(config: pytest.Config, name: str) -> Any:
+    """Before pytest 9.1, `config.option` lacks a plugin's options until the first conftest files have loaded."""
+    return config.getoption(key(name), getattr(config.known_args_namespace, key(name), None))
+
+
 def from_command_line(config: pytest.Config, name: str) -> list[str]:
-    return list(config.getoption(key(name)) or [])
+    return list(_given(config, name) or [])
 
 
 def from_ini(config: pytest.Config, name: str) -> list[str]:
@@ -67,7 +74,7 @@ def from_ini(config: pytest.Config, name: str) -> list[str]:
 
 def flag(config: pytest.Config, name: str) -> bool:
     try:
-        return bool(config.getoption(key(name)) or config.getini(key(name)))
+        return bool(_given(config, name) or config.getini(key(name)))
     except (TypeError, ValueError) as error:
         raise pytest.UsageError(f"{key(name)}: expected true or false ({error})") from error
 

@@ -40,8 +40,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)  # before capturing starts
 def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None]:
-    given = vars(early_config.known_args_namespace)
-    if any(given.get(options.key(name)) or options.flag(early_config, name) for name in ("upstream", "default-device")):
+    if any(options.flag(early_config, name) for name in ("upstream", "default-device")):
         from pytest_npu.upstream import runner
 
         runner.set_aside(early_config)

@@ -15,6 +15,7 @@ import pytest
 from npu_conformance.errors import SetupError
 from npu_conformance.targets import Target, choose_target, make_target
 from npu_conformance.targets.base import ASCEND_BACKENDS, EAGER_ONLY
+from npu_conformance.torch_build import require_supported_torch
 from npu_reports.collector import collector_paused
 from pytest_npu import activation
 from pytest_npu.clock import Clock
@@ -171,6 +172,7 @@ def _start_unpinned(in_worker: bool) -> Runtime:
             "No --npu-* option is set, so the xdist workers were not pinned and would all use card 0. "
             "Add --npu-target=auto, or any other --npu-* option."
         )
+    require_supported_torch()
     runtime = Runtime(Binding(choose_target("auto")))
     if problems := runtime.target.survey().problems:
         raise SetupError("\n".join(problems))

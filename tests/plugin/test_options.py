@@ -1,6 +1,7 @@
 """Reading options, refusing bad ones, and staying out of other people's runs."""
 
 import importlib.util
+import os
 
 import pytest
 
@@ -33,7 +34,11 @@ def test_lists_take_commas_spaces_repeats_and_any_case(settings):
             "pyproject.toml",
             '[tool.pytest.ini_options]\nnpu_seed = 7\nnpu_backend = ["ascendc", "dvm"]\nnpu_resume = true',
         ),
-        ("pyproject.toml", '[tool.pytest]\nnpu_seed = 7\nnpu_backend = ["ascendc", "dvm"]\nnpu_resume = true'),
+        pytest.param(
+            "pyproject.toml",
+            '[tool.pytest]\nnpu_seed = 7\nnpu_backend = ["ascendc", "dvm"]\nnpu_resume = true',
+            marks=pytest.mark.skipif(pytest.version_tuple < (9,), reason="pytest reads this table from 9.0 on"),
+        ),
     ],
 )
 def test_each_option_is_an_ini_key_that_the_command_line_replaces(pytester, settings, name, text):
@@ -155,3 +160,16 @@ def test_each_precision_that_the_option_takes_is_one_that_the_oracle_knows():
     from pytest_npu.settings import PRECISIONS
 
     assert set(PRECISIONS) == {"default", "mixed", *RATIOS}
+
+
+@pytest.mark.parametrize("option", ["--npu-target=cpu", "--npu-doctor"])
+def test_an_old_torch_stops_an_active_run_and_no_other(lab, option):
+    lab.write("", "old/torch/__init__.py")
+    lab.write("__version__ = '2.6.0+cpu'", "old/torch/version.py")
+    lab.write("def test_x(): pass")
+    old = {"PYTHONPATH": os.pathsep.join([str(lab.path / "old"), os.environ.get("PYTHONPATH", "")])}
+    done = lab.pytest(option, env=old)
+    assert done.status != 0
+    assert "needs torch 2.7 or later" in done.output
+    assert "has torch 2.6.0+cpu" in done.output
+    assert lab.pytest(env=old).status == 0

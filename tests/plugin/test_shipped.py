@@ -82,7 +82,7 @@ def test_the_wheel_holds_the_five_packages_and_their_data(tmp_path):
         "/".join(path.relative_to(CHECKOUT).parts[1:]) for path in sources if path.is_file() and path.suffix != ".pyc"
     }
     assert {name for name in names if ".dist-info" not in name} == files
-    assert "Requires-Dist: torch>=2.7" in metadata
+    assert "Requires-Dist: torch\n" in metadata
     assert "Requires-Dist: torch-npu" not in metadata.replace("_", "-")
 
 

@@ -6,28 +6,16 @@ import ctypes
 import importlib
 import importlib.util
 import os
-import runpy
 import sys
-from pathlib import Path
 from typing import Any
 
 from npu_conformance.errors import SetupError
 from npu_conformance.targets.ascend import diagnosis, visibility
 from npu_conformance.targets.ascend.wheel import Wheel
+from npu_conformance.torch_build import torch_build, torch_version
 
 # A library that only imitates CANN exports this function, which returns a description of it.
 _STAND_IN_MARKER = "pytestNpuStandIn"
-
-
-def torch_version() -> str | None:
-    return _torch_build().get("__version__")
-
-
-def _torch_build() -> dict[str, Any]:
-    """The contents of `torch.version`, known even where `import torch` fails."""
-    spec = importlib.util.find_spec("torch")
-    file = Path(spec.origin).with_name("version.py") if spec and spec.origin else None
-    return runpy.run_path(str(file)) if file and file.is_file() else {}
 
 
 def load() -> Any:
@@ -37,7 +25,7 @@ def load() -> Any:
         if wheel is None:
             raise SetupError(diagnosis.not_installed(torch_version()))
         # Found out beforehand, because with the wrong torch the import can abort the process.
-        if problem := diagnosis.other_torch(torch_version(), wheel.version) or diagnosis.other_build(_torch_build()):
+        if problem := diagnosis.other_torch(torch_version(), wheel.version) or diagnosis.other_build(torch_build()):
             raise SetupError(problem)
     try:
         # torch first: older wheels leave autoloading off, for child processes too, when they are imported before it.

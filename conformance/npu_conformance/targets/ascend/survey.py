@@ -9,11 +9,12 @@ from npu_conformance.errors import SetupError
 from npu_conformance.targets.ascend import backends, diagnosis, runtime
 from npu_conformance.targets.ascend.wheel import Wheel
 from npu_conformance.targets.base import Survey
+from npu_conformance.torch_build import torch_version
 
 
 def look(thorough: bool, only: Sequence[int] = ()) -> Survey:
     survey = Survey()
-    if version := runtime.torch_version():
+    if version := torch_version():
         survey.versions["torch"] = version
     try:
         _ask_runtime(runtime.load(), survey, thorough, only)

@@ -15,6 +15,7 @@ from npu_conformance.targets.ascend.survey import look
 from npu_conformance.targets.ascend.wheel import BACKEND_VARIABLE, Wheel
 from npu_conformance.targets.base import ASCEND_BACKENDS, Survey, Target, inductor_arguments
 from npu_conformance.targets.isolated import survey_in_child
+from npu_conformance.torch_build import torch_version
 
 if TYPE_CHECKING:
     import torch
@@ -124,7 +125,7 @@ class AscendTarget(Target):
     def _wheel(self) -> Wheel:
         wheel = Wheel.installed()
         if wheel is None:
-            raise SetupError(diagnosis.not_installed(runtime.torch_version()))
+            raise SetupError(diagnosis.not_installed(torch_version()))
         return wheel
 
 

@@ -175,9 +175,10 @@ class Anchor:
                 return [chosen(*args, **kwargs) for args, kwargs in calls]
 
         try:
-            return observe([self.case], Place(CPU, wide, jitter), run)[0], None
+            [seen] = observe([self.case], Place(CPU, wide, jitter), run)
         except Exception as error:
             return None, error
+        return (None, seen.compare_error) if seen.compare_error else (seen, None)
 
     def _narrowed(self, reference: Observation) -> Observation:
         dtype = next((tensor.dtype for tensor in self.inputs.values() if tensor.dtype in WIDER), torch.float32)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -41,6 +41,39 @@ class Case:
             else:
                 lines.append(f"{name}: {repr(value)[:120]}")
         return lines
+
+
+def joined(cases: Sequence[Case]) -> Case:
+    """One call that makes all of these. Each argument is the (args, kwargs) of one, and the result a list."""
+
+    def on_device(*calls: Any) -> list[Any]:
+        return [case.function(*args, **kwargs) for case, (args, kwargs) in zip(cases, calls, strict=True)]
+
+    def on_cpu(*calls: Any) -> list[Any]:
+        pairs = zip(cases, calls, strict=True)
+        return [(case.reference or case.function)(*args, **kwargs) for case, (args, kwargs) in pairs]
+
+    def comparable(outputs: list[Any], *calls: Any) -> list[Any]:
+        return [
+            case.compare_instead(output, *args, **kwargs) if case.compare_instead else output
+            for case, output, (args, kwargs) in zip(cases, outputs, calls, strict=True)
+        ]
+
+    def differentiated(outputs: list[Any]) -> list[Any]:
+        pairs = zip(cases, outputs, strict=True)
+        return [case.differentiate(output) if case.differentiate else output for case, output in pairs]
+
+    return Case(
+        f"the pack of {len(cases)} cases",
+        on_device,
+        tuple((case.args, case.kwargs) for case in cases),
+        reference=on_cpu if any(case.reference for case in cases) else None,
+        compare_instead=comparable if any(case.compare_instead for case in cases) else None,
+        differentiate=differentiated,
+        host_tensors=tuple(tensor for case in cases for tensor in case.host_tensors),
+        outputs_on_device=all(case.outputs_on_device for case in cases),
+        compares_strides=all(case.compares_strides for case in cases),
+    )
 
 
 def call_module(module: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:

@@ -11,8 +11,8 @@ import torch
 
 from npu_conformance import compiling
 from npu_conformance.anchor import Anchor
-from npu_conformance.cases import Case, named_arguments
-from npu_conformance.errors import CheckFailed, OutsideLimits, first_line, with_root_cause
+from npu_conformance.cases import Case, joined, named_arguments
+from npu_conformance.errors import CheckFailed, NotEmulated, OutsideLimits, first_line, with_root_cause
 from npu_conformance.observation import Call, Runner, each_call, observe
 from npu_conformance.oracle import Judgement, Oracle, stride_deviations
 from npu_conformance.placement import Place
@@ -32,14 +32,16 @@ class Evidence:
 
     cases: list[CaseFigures] = field(default_factory=list)
     kernels: int | None = None
+    fallback_kernels: int = 0
     notes: list[str] = field(default_factory=list)
 
     def note(self, text: str) -> None:
         if text not in self.notes:
             self.notes.append(text)
 
-    def count_kernels(self, kernels: int) -> None:
+    def count_kernels(self, kernels: int, fallback_kernels: int = 0) -> None:
         self.kernels = (self.kernels or 0) + kernels
+        self.fallback_kernels += fallback_kernels
 
 
 @dataclass
@@ -114,8 +116,12 @@ class Checker:
                 findings.append(Finding(Outcome.SKIPPED, limit))
                 continue
             try:
-                [seen] = observe([case], Place(self.device), each_call(case.function))
+                with self.target.raising_gaps():
+                    [seen] = observe([case], Place(self.device), each_call(case.function))
             except Exception as error:
+                if limit := self._limit_in(error):
+                    findings.append(Finding(Outcome.SKIPPED, limit))
+                    continue
                 unsupported = self.target.is_unsupported(error)
                 outcome = Outcome.UNSUPPORTED if unsupported else Outcome.ERROR_EAGER
                 findings.append(self._error(outcome, "eager mode", error, anchor))
@@ -140,6 +146,9 @@ class Checker:
         limit = self.target.nonfinite_limit()
         return limit if limit and not all(value.isfinite().all() for value in anchor.cpu.values.values()) else None
 
+    def _limit_in(self, error: Exception) -> str | None:
+        return str(error) if isinstance(error, NotEmulated) else self.target.limit_in(error)
+
     def _check_pack(self, columns: list[list[Trial]], findings: list[Finding]) -> None:
         try:
             self._run_pack(columns)
@@ -152,15 +161,15 @@ class Checker:
                 self._check_pack(columns[len(columns) // 2 :], findings)
                 if len(findings) > known:
                     return
-                finding.anchor = None
+                finding.anchor, finding.in_pack = None, self._as_one_call(columns, 0)
                 finding.details.insert(0, f"Only when packed with {len(columns) - 1} other cases: each half compiles.")
             findings.append(finding)
             return
         suspects = [trial for column in columns for trial in column if trial.compiled_deviations]
         if self.confirms and len(columns) > 1 and suspects:
-            suspects[0].remark = self._verdict_alone(suspects[0], len(columns))
+            suspects[0].remark = self._verdict_alone(suspects[0], columns)
 
-    def _verdict_alone(self, suspect: Trial, packed: int) -> str:
+    def _verdict_alone(self, suspect: Trial, columns: list[list[Trial]]) -> str:
         alone = dataclasses.replace(suspect, compiled=None)
         try:
             dataclasses.replace(self, evidence=Evidence())._run_pack([[alone]])
@@ -169,7 +178,15 @@ class Checker:
         if alone.compiled_deviations:
             return "It is also wrong when compiled alone."
         suspect.only_in_pack = True
-        return f"It is right when compiled alone, and wrong only in its pack of {packed} cases."
+        suspect.in_pack = self._as_one_call(columns, next(each.index(suspect) for each in columns if suspect in each))
+        return f"It is right when compiled alone, and wrong only in its pack of {len(columns)} cases."
+
+    def _as_one_call(self, columns: list[list[Trial]], turn: int) -> Finding | None:
+        """The failure of a whole pack, in the form from which a repro script can be written."""
+        anchors = [column[min(turn, len(column) - 1)].anchor for column in columns]
+        pack = joined([anchor.case for anchor in anchors if not anchor.random])
+        findings = dataclasses.replace(self, evidence=Evidence()).findings([[pack]])
+        return next((finding for finding in findings if finding.compiled_with), None)
 
     def _run_pack(self, columns: list[list[Trial]]) -> None:
         assert self.backend is not None
@@ -192,17 +209,20 @@ class Checker:
 
     def _run_compiled(self, trials: list[Trial], run: Runner, count: bool = True) -> None:
         assert self.backend is not None
-        with compiling.Watch() as watch:
+        with self.target.raising_gaps(), compiling.Watch() as watch:
             observations = observe([trial.anchor.case for trial in trials], Place(self.device), run)
         watch.require_graph()
         kernels = watch.kernels(self.target, self.backend)
-        self.evidence.count_kernels(kernels if count else 0)
+        if count:
+            self.evidence.count_kernels(kernels, watch.fallback_kernels(self.target, self.backend))
         for trial, seen in zip(trials, observations, strict=True):
             if trial.compiled is None:  # otherwise it only keeps its place in the pack
                 trial.compiled = Side(seen, self._oracle.judge(trial.anchor, seen, trial.eager.observation))
                 trial.kernels = kernels
 
     def _compiled_error(self, error: Exception, trial: Trial) -> Finding:
+        if isinstance(error, NotEmulated):
+            return Finding(Outcome.SKIPPED, str(error))
         if isinstance(error, CheckFailed):
             return Finding(error.outcome, error.summary)
         if reason := compiling.dynamo_gave_up(error):

@@ -105,7 +105,8 @@ def compile_watched(checker: Checker, function: Callable[..., Any], /, **argumen
             error.npu_outcome = Outcome.NOT_COMPILED if gave_up else Outcome.ERROR_COMPILED  # type: ignore[attr-defined]
             raise
         watch.require_graph()
-        checker.evidence.count_kernels(watch.kernels(checker.target, checker.backend))
+        target, backend = checker.target, checker.backend
+        checker.evidence.count_kernels(watch.kernels(target, backend), watch.fallback_kernels(target, backend))
         return result
 
     if not isinstance(compiled, torch.nn.Module):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import os
+import re
 import sys
 import types
 from collections.abc import Callable
@@ -72,7 +73,13 @@ class Watch:
 
     def kernels(self, target: Target, backend: str) -> int:
         """How many of the backend's generated kernels the graphs that ran call."""
-        pattern = target.kernel_pattern(backend)
+        return self._calls(target.kernel_pattern(backend))
+
+    def fallback_kernels(self, target: Target, backend: str) -> int:
+        """How many kernels they call that another code generator wrote in the backend's place."""
+        return self._calls(target.fallback_kernel_pattern(backend))
+
+    def _calls(self, pattern: re.Pattern[str] | None) -> int:
         return sum(len({call[1] for call in pattern.finditer(source)}) for source in self.sources) if pattern else 0
 
     def require_graph(self) -> None:
@@ -146,5 +153,16 @@ def forget_compiled_code() -> None:
             if any(isinstance(value, torch.Tensor) for value in vars(module).values()):
                 sys.modules.pop(module.__name__, None)
         codecache.PyCodeCache.modules.clear()
+    if simd := sys.modules.get("torch._inductor.codegen.simd"):
+        _clear_method_caches(simd.SIMDScheduling)
     if graph_trees := sys.modules.get("torch_npu.npu._graph_tree"):
         graph_trees.reset_npugraph_trees()  # Dynamo's reset frees CUDA's graphs only
+
+
+def _clear_method_caches(scheduling: type) -> None:
+    """A cached method, such as `candidate_tilings`, keeps the nodes that it was given, and their graph's constants."""
+    for member in vars(scheduling).values():
+        if clear := getattr(getattr(member, "__func__", member), "cache_clear", None):
+            clear()
+    for subclass in scheduling.__subclasses__():
+        _clear_method_caches(subclass)

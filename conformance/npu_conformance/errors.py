@@ -30,6 +30,10 @@ class OutsideLimits(unittest.SkipTest):
     """Every case lies beyond a documented limit of the target, so none was run."""
 
 
+class NotEmulated(OutsideLimits):
+    """The emulator could not do a part of this call, so its result says nothing about torch_npu."""
+
+
 def unknown_choice(what: str, value: str, valid: Iterable[str]) -> str:
     """The message for a name that is not among the valid ones."""
     names = list(dict.fromkeys(valid))

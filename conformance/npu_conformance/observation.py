@@ -33,6 +33,7 @@ class Observation:
     outputs: dict[str, object] = field(default_factory=dict)  # TensorFacts, the type of a number, or a plain value
     values: dict[str, torch.Tensor] = field(default_factory=dict)  # outputs and gradients
     inputs: dict[str, torch.Tensor] = field(default_factory=dict)  # as the call left them
+    compare_error: Exception | None = None  # from `Case.compare_instead`; the outputs then have no values
 
 
 def each_call(function: Callable[..., Any]) -> Runner:
@@ -80,7 +81,11 @@ def _record(case: Case, call: Call, inputs: dict[str, torch.Tensor], output: Any
 
     if case.compare_instead:
         args, kwargs = map_leaves(_to_host, call)
-        output = case.compare_instead(map_leaves(_to_host, output), *args, **kwargs)
+        on_host = map_leaves(_to_host, output)
+        try:
+            output = case.compare_instead(on_host, *args, **kwargs)
+        except Exception as error:  # it ran on the CPU, so this is no error of the device
+            observation.compare_error, output = error, None
     for name, leaf in named_leaves(output, "output"):
         if isinstance(leaf, torch.Tensor):
             observation.values[name] = _to_host(leaf)

@@ -22,6 +22,12 @@ def check_backend(checker: Checker) -> None:
     with compiling.Watch() as watch:
         Compare(checker).using(fullgraph=True)(pointwise, x, y)
     pattern = checker.target.kernel_pattern(checker.backend)
+    if checker.evidence.fallback_kernels and not checker.evidence.kernels:
+        summary = (
+            f"the values are right, but {checker.backend}'s code generator failed, and torch_npu used Inductor's in "
+            "its place. Check the version of triton-ascend: TORCH_LOGS=+inductor shows the hidden error"
+        )
+        raise CheckFailed(Outcome.FAIL, summary)
     if pattern and not checker.evidence.kernels:
         summary = (
             f"the values are right, but no generated kernel of {checker.backend} was recognised. Either the backend "

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import torch
 
 from npu_conformance.cases import Case, named_tensors
-from npu_conformance.errors import CheckFailed, first_line
+from npu_conformance.errors import CheckFailed, NotEmulated, first_line
 from npu_conformance.host_modes import on_host
 from npu_conformance.placement import CPU, Place, place_arguments
 from npu_conformance.targets import Target
@@ -28,8 +28,11 @@ def check_refused(target: Target, device: torch.device, calls: Sequence[BadCall]
     for call in calls:
         case, wanted = call.case, call.error.__name__
         try:
-            case.function(*case.args, **case.kwargs)
-            target.synchronize(device)
+            with target.raising_gaps():
+                case.function(*case.args, **case.kwargs)
+                target.synchronize(device)
+        except NotEmulated:
+            continue
         except Exception as error:
             if target.poisons(error):
                 raise CheckFailed(Outcome.DEVICE_LOST, f"{case.name}: {first_line(error)}") from error

@@ -15,7 +15,7 @@ from hypothesis import HealthCheck, Phase, Verbosity
 from hypothesis.errors import Flaky
 from hypothesis.strategies import SearchStrategy
 
-from npu_conformance.errors import CheckFailed, first_line
+from npu_conformance.errors import CheckFailed, NotEmulated, first_line
 from npu_conformance.targets import Target
 from npu_reports.outcomes import Outcome
 from npu_reports.verdict import SEVERITY
@@ -67,7 +67,10 @@ class Search:
 
     def _attempt(self, check: Callable[[T], object], example: T) -> _Failure[T] | None:
         try:
-            check(example)
+            with self.target.raising_gaps():
+                check(example)
+        except NotEmulated:
+            pass  # the test then ends as skipped, unless another example fails
         except Exception as error:
             # Without its frames, which would keep every failed example's tensors on the card.
             traceback.clear_frames(error.__traceback__)

@@ -10,7 +10,7 @@ import torch
 
 from npu_conformance.anchor import Anchor, as_array
 from npu_conformance.cases import Case
-from npu_conformance.errors import CheckFailed
+from npu_conformance.errors import CheckFailed, first_line
 from npu_conformance.observation import Observation
 from npu_conformance.oracle import Deviation, Element, Judgement
 from npu_reports.outcomes import Outcome
@@ -35,6 +35,7 @@ class Finding:
     anchor: Anchor | None = None  # of the call that shows it when made alone
     deviations: list[Deviation] = field(default_factory=list)
     compiled_with: Compilation | None = None
+    in_pack: Finding | None = None  # the same failure of its whole pack as one call, if only the pack shows it
 
 
 class ComparisonFailed(CheckFailed):
@@ -58,6 +59,7 @@ class Trial:
     compiled_with: Compilation | None = None
     remark: str = ""
     only_in_pack: bool = False
+    in_pack: Finding | None = None
 
     @property
     def compiled_deviations(self) -> list[Deviation]:
@@ -72,7 +74,13 @@ class Trial:
             ("compiled", Outcome.WRONG_COMPILED, self.compiled_deviations),
             ("eager", Outcome.WRONG_EAGER, self.eager.judgement.deviations),
         )
-        return [self._finding(side, outcome, deviations) for side, outcome, deviations in sides if deviations]
+        found = [self._finding(side, outcome, deviations) for side, outcome, deviations in sides if deviations]
+        for name, side in (("eager", self.eager), ("compiled", self.compiled)):
+            # A wrong shape or dtype explains such an error, and has been reported.
+            if side and (error := side.observation.compare_error) and not side.judgement.deviations:
+                summary = f"{self.anchor.case.name}: compare_instead raised {first_line(error)} on the {name} outputs"
+                found.append(Finding(Outcome.FAIL, summary, describe_inputs(self.anchor), error))
+        return found
 
     def figures(self) -> CaseFigures:
         judged = [side.judgement.worst for side in (self.eager, self.compiled) if side and side.judgement.worst]
@@ -118,6 +126,7 @@ class Trial:
             anchor=None if side == "compiled" and (self.only_in_pack or not self.compiled_with) else self.anchor,
             deviations=deviations,
             compiled_with=self.compiled_with if side == "compiled" else None,
+            in_pack=self.in_pack if side == "compiled" else None,
         )
 
     def _describe(self, element: Element) -> list[str]:

@@ -25,6 +25,7 @@ from pytest_npu.selection import Selection
 from pytest_npu.settings import npu_settings
 from pytest_npu.summary import Summary
 
+_GENERATORS = (*ASCEND_BACKENDS, "inductor")
 _ONLY_PRINTS = ("help", "version", "markers", "cacheshow")
 _ONLY_COLLECTS = ("collectonly", "showfixtures", "show_fixtures_per_test", "setupplan", "setuponly")
 
@@ -93,9 +94,9 @@ class _Starter:
         controller.start(ledger, config.pluginmanager.get_plugin("npu-progress"))  # type: ignore[arg-type]
 
     def _start_in_process(self, config: pytest.Config) -> None:
-        generators = [name for name in self._settings.backends if name in (*ASCEND_BACKENDS, "inductor")]
+        generators = [name for name in self._settings.backends if name in _GENERATORS]
         host, description = self._local_host(config)
-        if len(generators) > 1 and description.target in ("ascend", "sim"):
+        if len(generators) > 1 and description.target in ("ascend", "emulator", "sim"):
             raise SetupError(
                 f"--npu-backend: {' and '.join(generators)} cannot share a process, because torch_npu's backends patch "
                 "Inductor for good. Name one, or leave out -n0, -s and --pdb so that each gets its own workers."
@@ -120,7 +121,7 @@ class _Starter:
         return host, Description.from_plain(host.describe(list(settings.cards), 1, list(settings.backends)))
 
     def _start_device(self, config: pytest.Config, host: Host, description: Description, clock: Clock) -> Runtime:
-        backends = sorted(self._settings.backends, key=lambda name: (name not in ASCEND_BACKENDS, name == EAGER_ONLY))
+        backends = sorted(self._settings.backends, key=lambda name: (name not in _GENERATORS, name == EAGER_ONLY))
         patch = pytest.MonkeyPatch()
         config.add_cleanup(patch.undo)
         host.prepare()

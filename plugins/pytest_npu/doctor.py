@@ -12,6 +12,7 @@ from npu_conformance.sizes import format_size
 from npu_conformance.targets import Survey, Target, choose_target, make_target
 from npu_conformance.targets.base import EAGER_ONLY
 from npu_conformance.torch_build import require_supported_torch
+from npu_reports.records import stand_in_label
 from pytest_npu import options
 from pytest_npu.runtime import check_backends_exist
 from pytest_npu.settings import Settings, npu_settings
@@ -34,7 +35,11 @@ def report(config: pytest.Config) -> int:
 
 
 def _describe(target: Target, survey: Survey) -> list[str]:
-    lines = [f"target: {target.name}", *[f"SIMULATED: {survey.stand_in}"] * bool(survey.stand_in)]
+    lines = [
+        f"target: {target.name}",
+    ]
+    if survey.stand_in:
+        lines.append(f"{stand_in_label(target.name)}: {survey.stand_in}")
     lines += [f"{name}: {version}" for name, version in survey.versions.items()]
     lines.append(f"chip: {survey.chip}")
     if variable := target.visibility_variable:
@@ -60,6 +65,11 @@ def _unmet(settings: Settings, target: Target, survey: Survey, backends_chosen: 
             problems.append(f"The {backend} backend{default} lacks {lacks}")
         elif backend not in (*survey.backends, EAGER_ONLY):
             problems += _unregistered(backend, target, survey)
+        else:
+            try:
+                target.prepare_backend(backend)
+            except SetupError as error:
+                problems.append(str(error))
     return problems
 
 

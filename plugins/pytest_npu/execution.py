@@ -13,7 +13,7 @@ import pytest
 from npu_conformance.errors import first_line
 from npu_conformance.sizes import format_size
 from npu_reports.outcomes import Outcome
-from npu_reports.records import Result
+from npu_reports.records import FALLBACK_KERNELS, Result
 from pytest_npu import failures
 from pytest_npu.plans import KEEPS_MEMORY, LISTED, USED_DEVICE, plan_of
 from pytest_npu.pytest_internals import forget_last_failure, run_unreported
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from npu_conformance.trial import Finding
 
 _LEAK_REPEATS = 3
+_GAPS_NOTED = 10
 
 
 class Execution:
@@ -66,6 +67,7 @@ class Execution:
         next_item = functools.cache(next_item)
         self._subtests, self._notes, self.repro = [], [], None
         before = self._allocated()
+        runtime.target.take_gaps()  # earlier ones are not this test's
         runtime.clock.restart(plan.timeout)
         reports = run_unreported(item, next_item)
 
@@ -75,11 +77,14 @@ class Execution:
         result.used_device = item.stash.get(USED_DEVICE, None)
         if evidence := item.stash.get(EVIDENCE, None):
             result.cases, result.kernels, result.notes = evidence.cases, evidence.kernels, evidence.notes
+            if evidence.fallback_kernels:
+                result.properties[FALLBACK_KERNELS] = str(evidence.fallback_kernels)
         result.notes += self._notes
         if not item.config.getoption("usepdb"):
             forget_last_failure()
 
         self._check_health(result)
+        self._skip_if_not_emulated(result)
         if self._left_behind(before) and result.outcome is Outcome.PASS and not item.stash.get(KEEPS_MEMORY, False):
             self._check_leak(item, next_item, result)
             self._check_health(result)
@@ -95,6 +100,17 @@ class Execution:
         if faults and result.outcome is not Outcome.DEVICE_LOST:
             result.message = f"after the test, {next(iter(faults.values()))}"
             result.outcome, result.observed, result.reason = Outcome.DEVICE_LOST, None, ""
+
+    def _skip_if_not_emulated(self, result: Result) -> None:
+        """A test that met a gap of the emulator never passes. It fails only for what a check found beside the gap."""
+        gaps = self._runtime.target.take_gaps()
+        result.notes += list(dict.fromkeys(f"{gap.reason}: {gap.detail}" for gap in gaps))[:_GAPS_NOTED]
+        unhandled = [gap for gap in gaps if not gap.handled]
+        if unhandled or (gaps and result.outcome is Outcome.PASS):
+            if result.outcome.fails_run:
+                result.notes.append(f"after that, the test ended with {result.outcome}: {result.message}")
+            result.outcome, result.message = Outcome.SKIPPED, (unhandled or gaps)[0].reason
+            result.observed, result.reason, result.details, self.repro = None, "", "", None
 
     def _allocated(self) -> int:
         return sum(map(self._runtime.target.memory_allocated, self._runtime.devices))

@@ -52,6 +52,7 @@ class Host:
             self.close()
             raise
         self._survey = Survey()
+        self._backends: list[str] = []
 
     def describe(self, cards: list[int], workers_per_card: int | None, backends: list[str]) -> dict[str, Any]:
         """A Description, as plain data. Raises SetupError if the run cannot happen here."""
@@ -59,6 +60,7 @@ class Host:
         survey = self._survey = self._target.survey(thorough=workers_per_card is None, only=cards)
         if survey.problems:
             raise SetupError("\n".join([f"The {self._target.name} target is not usable.", *survey.problems]))
+        self._backends = backends
         for backend in backends:
             if problem := self._target.check_backend(backend, survey):
                 raise SetupError(f"--npu-backend: {problem}")
@@ -81,6 +83,8 @@ class Host:
 
     def prepare(self) -> None:
         self._target.prepare(lambda text: print(text, flush=True))
+        for backend in self._backends:
+            self._target.prepare_backend(backend)
 
     def environment(self, cards: list[int], backend: str | None, workers: int) -> dict[str, str]:
         """The variables of a process that runs tests, given how many such processes share this host."""
@@ -104,7 +108,7 @@ class Host:
         """Inductor's own keys leave out torch_npu, CANN and a backend chosen by the environment."""
         user_cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "pytest-npu")
         ours = Path(os.environ.get("PYTEST_NPU_CACHE") or user_cache, "inductor").expanduser()
-        toolchain = repr((self._survey.chip, sorted(self._survey.versions.items())))
+        toolchain = repr((self._survey.chip, sorted(self._survey.versions.items()))) + self._survey.fingerprint
         name = f"{self._target.name}-{backend}-{hashlib.sha256(toolchain.encode()).hexdigest()[:12]}"
         return Path(os.environ.get("TORCHINDUCTOR_CACHE_DIR") or ours, re.sub(r"[^\w.-]", "_", name)).absolute()
 

@@ -10,7 +10,7 @@ from typing import Any
 import pytest
 
 from npu_reports.errors import ReportError
-from npu_reports.expectations import apply_expectation, is_judged_by, load_expectations
+from npu_reports.expectations import is_judged_by, load_expectations
 from npu_reports.folder import write_reports
 from npu_reports.journal import Journal
 from npu_reports.outcomes import Outcome
@@ -44,7 +44,9 @@ class Ledger:
         self._config = config
         self._settings = settings = npu_settings(config)
         try:
-            self._expectations = load_expectations(settings.expect, info.environment)
+            self._expectations = load_expectations(
+                settings.expect, info.environment, shipped=settings.shipped_expectations, emulated=info.simulated
+            )
         except ReportError as error:
             raise pytest.UsageError(str(error)) from error
         if junit_copy:
@@ -151,7 +153,7 @@ class Ledger:
                 result = first  # a skip clears no one
         if plan.is_preflight and result.outcome.fails_run and (lacks := self._lacking.get(plan.backend or "")):
             result.message = f"{plan.backend} lacks {lacks.removesuffix('.')}. {result.message}"
-        result = apply_expectation(result, self._expectations.match(plan.id, plan.backend))
+        result = self._expectations.judge(result)
         result.rerun = rerun_command(plan, self._settings, self.run.info, self._config.invocation_params.dir)
         self._write(Journal.add, result)
         if result.outcome is not Outcome.NOT_RUN:  # there may be thousands, all for one reason: the summary counts them

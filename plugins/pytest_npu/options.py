@@ -8,7 +8,7 @@ import pytest
 
 # name: (metavar, help). A metavar of None makes a flag.
 OPTIONS: dict[str, tuple[str | None, str]] = {
-    "target": ("NAME", "the device: ascend, sim, cuda, cpu, or auto (default: ascend if it is present, else sim)"),
+    "target": ("NAME", "the device: ascend, emulator, sim, cuda, cpu, or auto (default: ascend if present, else sim)"),
     "backend": (
         "LIST",
         "compile backends: ascendc, triton, mlir, dvm, triton_experimental, one registered with torch.compile, "
@@ -28,14 +28,21 @@ OPTIONS: dict[str, tuple[str | None, str]] = {
     "durations-from": ("RUN", "start the tests first that took longest in this run (default: the report folder's)"),
     "resume": (None, "run only what the journal in the report folder lacks"),
     "expect": ("FILE", "known failures, flakes and skips; may be repeated"),
+    "no-shipped-expectations": (None, "let the known defects of torch_npu and PyTorch fail like any other"),
     "report": ("DIR", "where the reports go (default: npu-report)"),
     "junit-properties": (None, "give each JUnit test case its properties, which Jenkins' xunit schema rejects"),
     "progress": ("SECONDS", "how often a progress line is printed (default: 60; 0 for never)"),
     "upstream": (None, "run PyTorch's own test files, unmodified, on the target"),
     "default-device": (None, "as --npu-upstream, with the target as the default device of tests that name none"),
     "doctor": (None, "print the environment and what is wrong with it, then exit"),
-    "sim-cards": ("N", "how many cards the simulator has (default: 2)"),
-    "sim-memory": ("SIZE", "the memory of each simulated card (default: 4GB)"),
+    "wheel": (
+        "WHEEL",
+        "the emulator's torch_npu: a version, a .whl file, or a folder that holds the package "
+        "(default: the installed one, else the release for the installed torch)",
+    ),
+    "sim-chip": ("NAME", "the emulator's chip (default: Ascend910B4)"),
+    "sim-cards": ("N", "how many cards the simulator or the emulator has (default: 2)"),
+    "sim-memory": ("SIZE", "the memory of each of those cards (default: 4GB)"),
     "sim-fault": ("LIST", "plant faults in the simulator, such as wrong-eager:tanh"),
 }
 

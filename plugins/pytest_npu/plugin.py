@@ -44,6 +44,10 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None
         from pytest_npu.upstream import runner
 
         runner.set_aside(early_config)
+    if options.is_set(early_config, "target"):
+        from pytest_npu.early_imports import prepare_imports
+
+        prepare_imports(early_config)
     return (yield)
 
 

@@ -26,8 +26,9 @@ def conform(reports: list[pytest.TestReport], result: Result) -> None:
     if result.outcome is Outcome.EXPECTED:
         for report in failed or [each for each in reports if each.skipped] or [deciding]:
             report.outcome, report.wasxfail = "skipped", result.reason
-    elif result.outcome is Outcome.SKIPPED and not any(report.skipped for report in reports):
-        deciding.outcome, deciding.longrepr = "skipped", (deciding.location[0], 0, result.message)
+    elif result.outcome is Outcome.SKIPPED and (failed or not any(report.skipped for report in reports)):
+        for report in failed or [deciding]:
+            report.outcome, report.longrepr = "skipped", (report.location[0], 0, result.message)
     elif result.outcome.fails_run:
         report = failed[0] if failed else deciding
         headline = f"{result.outcome}: {result.message}"

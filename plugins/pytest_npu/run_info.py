@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from npu_conformance.targets.base import EAGER_ONLY
-from npu_reports.records import RunInfo
+from npu_reports.records import NO_SHIPPED_EXPECTATIONS, RunInfo
 from pytest_npu.host import Description
 from pytest_npu.plans import Plan
 from pytest_npu.settings import Settings
@@ -32,6 +32,8 @@ def describe_run(settings: Settings, hosts: list[Description]) -> RunInfo:
             "dtype": ",".join(settings.dtypes) or "all",
             **_effort(settings),
             **_simulator_options(settings),
+            # Not the wheel's path: that may differ between hosts, and stays the same when a file is edited.
+            **({"wheel": hosts[0].survey.fingerprint} if hosts[0].target == "emulator" else {}),
             **dict.fromkeys(_flags(settings), "on"),
         },
         shard=settings.shard,
@@ -50,6 +52,8 @@ def rerun_command(plan: Plan, settings: Settings, info: RunInfo, here: Path) -> 
     if settings.precision != "default":
         options["precision"] = settings.precision
     options |= _effort(settings) | _simulator_options(settings)
+    if "wheel" in settings.simulator:
+        options["wheel"] = settings.simulator["wheel"]
     # A folder of its own, or looking into one failure would replace the whole night's report.
     inside = settings.report if settings.report.name == "rerun" else settings.report / "rerun"
     options["report"] = os.path.relpath(inside, here) if inside.is_relative_to(here) else str(inside)
@@ -58,7 +62,12 @@ def rerun_command(plan: Plan, settings: Settings, info: RunInfo, here: Path) -> 
 
 
 def _flags(settings: Settings) -> list[str]:
-    return ["upstream"] * settings.upstream + ["default-device"] * settings.default_device
+    flags = {
+        "upstream": settings.upstream,
+        "default-device": settings.default_device,
+        NO_SHIPPED_EXPECTATIONS: not settings.shipped_expectations,
+    }
+    return [name for name, is_set in flags.items() if is_set]
 
 
 def _effort(settings: Settings) -> dict[str, str]:
@@ -74,6 +83,7 @@ def _machine(host: Description) -> dict[str, str]:
 def _simulator_options(settings: Settings) -> dict[str, str]:
     given = settings.simulator
     texts = {
+        "sim-chip": given.get("chip"),
         "sim-cards": given.get("cards"),
         "sim-memory": given.get("memory"),
         "sim-fault": ",".join(given.get("faults", ())),

@@ -100,6 +100,8 @@ class _Hooks:
         dtype = parameter(item, "npu_dtype")
         if isinstance(dtype, sys.modules["torch"].dtype) and (limit := runtime.target.dtype_limit(dtype)):
             pytest.skip(limit)
+        if (backend := backend_of(item)) and (limit := runtime.target.backend_limit(backend)):
+            pytest.skip(limit)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_fixture_setup(self, fixturedef: Any, request: pytest.FixtureRequest) -> Generator[None, object, object]:

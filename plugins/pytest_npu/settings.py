@@ -47,7 +47,8 @@ class Settings:
     progress: float
     upstream: bool
     default_device: bool
-    simulator: dict[str, Any]  # only what was given, as keywords for the simulator
+    simulator: dict[str, Any]  # only what was given, as keywords for the simulator or the emulator
+    shipped_expectations: bool = True
 
     def reaches(self, level: str) -> bool:
         return LEVELS.index(self.level) >= LEVELS.index(level)
@@ -62,14 +63,24 @@ def npu_settings(config: pytest.Config) -> Settings:
     return config.stash[_SETTINGS]
 
 
-def _read(read: _Reader) -> Settings:
-    simulator = {
+def chosen_machine(config: pytest.Config) -> tuple[str, dict[str, Any]]:
+    """`Settings.target` and `Settings.simulator`, which are needed before conftest files are loaded."""
+    read = _Reader(config)
+    shape = {
+        "wheel": read.version_or_path("wheel"),
+        "chip": read.one("sim-chip", str, None),
         "cards": read.one("sim-cards", _whole_number(1), None),
         "memory": read.one("sim-memory", parse_size, None),
         "faults": read.many("sim-fault", _fault) or None,
     }
+    target = read.one("target", choice("target", ("auto", *TARGETS)), "auto")
+    return target, {name: value for name, value in shape.items() if value is not None}
+
+
+def _read(read: _Reader) -> Settings:
+    target, simulator = chosen_machine(read.config)
     return Settings(
-        target=read.one("target", choice("target", ("auto", *TARGETS)), "auto"),
+        target=target,
         backends=read.many("backend", backend_name) or ("inductor",),
         dtypes=read.many("dtype", dtype_name),
         level=read.one("level", choice("level", LEVELS), "smoke"),
@@ -90,7 +101,8 @@ def _read(read: _Reader) -> Settings:
         progress=read.one("progress", seconds, 60.0),
         upstream=options.flag(read.config, "upstream") or options.flag(read.config, "default-device"),
         default_device=options.flag(read.config, "default-device"),
-        simulator={name: value for name, value in simulator.items() if value is not None},
+        simulator=simulator,
+        shipped_expectations=not options.flag(read.config, "no-shipped-expectations"),
     )
 
 
@@ -120,6 +132,12 @@ class _Reader:
         if not all(texts):
             raise pytest.UsageError(f"{self._source(name)}: the path is empty")
         return tuple(base / Path(text).expanduser() for text in texts)
+
+    def version_or_path(self, name: str) -> str | None:
+        path, text = (self.paths(name) or (None,))[-1], self.one(name, str, "")
+        if path is None:
+            return None
+        return text if re.fullmatch(r"v?\d+\.\d[\w.+]*(?<!\.whl)", text) and not path.exists() else str(path)
 
     def _texts(self, name: str) -> list[str]:
         return options.from_command_line(self.config, name) or options.from_ini(self.config, name)

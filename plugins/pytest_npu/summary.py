@@ -11,6 +11,7 @@ import pytest
 
 from npu_conformance import dtypes
 from npu_reports import folder
+from npu_reports.caveats import caveats
 from npu_reports.coverage import operator_coverage
 from npu_reports.outcomes import Outcome
 from npu_reports.records import PREFLIGHT_SUITE, Result
@@ -36,7 +37,8 @@ class Summary:
         info = self._ledger.run.info
         shown = {key: value for key, value in info.environment.items() if value != "none" or key == "backend"}
         lines = [", ".join(f"{key} {value}" for key, value in shown.items() if key != "python"), *self._seating]
-        lines += [f"SIMULATED: {info.stand_in}. A pass says nothing about Ascend hardware."] * info.simulated
+        if info.simulated:
+            lines.append(f"{info.stand_in_label}: {info.stand_in}. A pass says nothing about Ascend hardware.")
         return [f"npu: {line}" for line in lines]
 
     @pytest.hookimpl(trylast=True)
@@ -45,12 +47,15 @@ class Summary:
             return
         ledger, run = self._ledger, self._ledger.run
         results = list(run.results.values())
-        terminalreporter.write_sep("=", "npu conformance" + " (SIMULATED)" * run.info.simulated)
+        terminalreporter.write_sep(
+            "=", f"npu conformance ({run.info.stand_in_label})" if run.info.simulated else "npu conformance"
+        )
         lines = list(_table([result for result in results if result.suite != PREFLIGHT_SUITE]))
         if coverage := operator_coverage(results):
             lines.append("operators checked: " + ", ".join(map(str, coverage)))
         for outcome in (Outcome.SKIPPED, Outcome.NOT_RUN):
             lines += _by_reason(outcome, results)
+        lines += caveats(results)
         if fallbacks := sorted({operator for result in results for operator in result.fallbacks}):
             lines.append(f"ran on the CPU instead: {some_of(fallbacks, 10)}")
         if untouched := sum(result.outcome is Outcome.PASS and result.used_device is False for result in results):
@@ -76,7 +81,9 @@ class Summary:
             (f"earlier failures: {earlier}", earlier),
             ("RUN FAILED (see above)", run.problems),
         ]
-        return [(text, True) for text, shown in words if shown] + [("SIMULATED npu", False)] * run.info.simulated
+        return [(text, True) for text, shown in words if shown] + [
+            (f"{run.info.stand_in_label} npu", False)
+        ] * run.info.simulated
 
 
 def _table(results: list[Result]) -> Iterator[str]:

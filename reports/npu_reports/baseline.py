@@ -12,12 +12,12 @@ from pathlib import Path
 from npu_reports.causes import group_by_cause
 from npu_reports.conditions import TARGETS
 from npu_reports.errors import ReportError
-from npu_reports.expectations import Expectations, Listing, shipped_entries
+from npu_reports.expectations import Expectations, Listing
 from npu_reports.expectations_file import FAILURES, PASS, VERSION, Entry, parse_entries
 from npu_reports.files import read_text, replacing
 from npu_reports.outcomes import Outcome
 from npu_reports.patterns import escape, pieces_of
-from npu_reports.records import Result, Run
+from npu_reports.records import NO_SHIPPED_EXPECTATIONS, Result, Run
 from npu_reports.text import counted, one_line
 from npu_reports.toml_layout import TABLE, Source, entry_text
 from npu_reports.verdict import actual_outcome, completed
@@ -51,7 +51,8 @@ def write_baseline(run: Run, path: Path, *, reason: str = "", per_chip: bool = F
     }
     kept = Source(path, source.without(positions))
 
-    after = Expectations(Listing(parse_entries(kept), environment), Listing(shipped_entries(), environment))
+    shipped = NO_SHIPPED_EXPECTATIONS not in run.info.configuration
+    after = Expectations.of(parse_entries(kept), environment, shipped, run.info.simulated)
     unlisted = [result for result in tested if not _accepts(after.match(result.id, result.backend), result)]
     unwritable = [result.id for result in unlisted if not _writable(result.id)]
     unlisted = [result for result in unlisted if _writable(result.id)]

@@ -14,7 +14,7 @@ from npu_reports.patterns import fits, pieces_of
 NAMES = ("target", "chip", "backend", "level")
 VERSIONS = ("torch", "torch_npu", "cann", "cuda")
 LEVELS = ("smoke", "standard", "full")
-TARGETS = ("ascend", "sim", "cuda", "cpu")
+TARGETS = ("ascend", "emulator", "sim", "cuda", "cpu")
 
 _PLAIN_VERSION = re.compile(r"\d[\w.+]*?(?=(\.\*)?$)")
 # CANN's "8.2.RC1.alpha003" and "8.0.T13" are no Python versions, but they begin with one.

@@ -55,6 +55,29 @@ class Listing:
 class Expectations:
     own: Listing
     shipped: Listing
+    emulator_only: Listing | None = None  # on a card: entries that explain a failure, but do not excuse it
+
+    @classmethod
+    def of(cls, own: list[Entry], environment: Mapping[str, str], shipped: bool, emulated: bool) -> Expectations:
+        """`emulated` tells the `ascend` target on our runtime from the same on a card."""
+        ours = shipped_entries() if shipped else []
+        if environment.get("target") != "ascend":
+            return cls(Listing(own, environment), Listing(ours, environment))
+        on_emulator = {**environment, "target": "emulator"}
+        if emulated:
+            return cls(Listing(own, environment), Listing(ours, on_emulator))
+        naming_it = [entry for entry in (*ours, *own) if "target" in entry.conditions and PASS not in entry.outcomes]
+        return cls(Listing(own, environment), Listing(ours, environment), Listing(naming_it, on_emulator))
+
+    def judge(self, result: Result) -> Result:
+        """The result as the run reports it."""
+        entry = self.match(result.id, result.backend)
+        if entry is None and result.outcome in FAILURES and self.emulator_only:
+            if found := self.emulator_only.find(result.id, result.backend):
+                reason = found[0].reason
+                message = f"{result.message} (known from the emulator, not yet from a card: {one_line(reason)})"
+                return dataclasses.replace(result, message=message.lstrip(), reason=reason)
+        return apply_expectation(result, entry)
 
     def match(self, test_id: str, backend: str | None) -> Entry | None:
         """The user's entries win over shipped ones, an exact id over a pattern, and a later entry over an earlier."""
@@ -81,9 +104,11 @@ def shipped_entries() -> list[Entry]:
 
 
 @collector_paused()
-def load_expectations(paths: Sequence[Path], environment: Mapping[str, str], *, shipped: bool = True) -> Expectations:
+def load_expectations(
+    paths: Sequence[Path], environment: Mapping[str, str], *, shipped: bool = True, emulated: bool = False
+) -> Expectations:
     own = [entry for path in paths for entry in read_entries(Path(path))]
-    return Expectations(Listing(own, environment), Listing(shipped_entries() if shipped else [], environment))
+    return Expectations.of(own, environment, shipped, emulated)
 
 
 def apply_expectation(result: Result, entry: Entry | None) -> Result:

@@ -29,7 +29,8 @@ FAILURES = frozenset(o for o in Outcome if o.fails_run and o not in (Outcome.NOT
 
 _OUTCOMES = (*(outcome.value for outcome in Outcome if outcome in FAILURES), SKIP, PASS)
 _CONDITIONS = (*conditions.NAMES, *conditions.VERSIONS)
-_KEYS = ("test", "outcome", "reason", "link", *_CONDITIONS)
+_DESCRIPTIONS = ("name", "cause", "program")
+_KEYS = ("test", "outcome", "reason", "link", *_DESCRIPTIONS, *_CONDITIONS)
 
 
 @dataclass(eq=False)
@@ -41,6 +42,9 @@ class Entry:
     conditions: dict[str, tuple[str, ...]]
     source: Source
     position: int  # among the entries of its file
+    name: str = ""  # of the defect
+    cause: str = ""  # where in the source it lies
+    program: str = ""  # Python that fails while the defect is there
 
     @property
     def skips(self) -> bool:
@@ -144,6 +148,7 @@ def _entry(table: dict[str, Any], source: Source, position: int) -> Entry:
         conditions={key: _condition(key, _texts(key, value)) for key, value in values.items() if key in _CONDITIONS},
         source=source,
         position=position,
+        **{key: _text(key, values[key]) for key in _DESCRIPTIONS if key in values},
     )
 
 

@@ -11,6 +11,7 @@ from collections import Counter
 from pathlib import Path
 from string import Template
 
+from npu_reports.caveats import caveats
 from npu_reports.coverage import operator_coverage
 from npu_reports.outcomes import Outcome
 from npu_reports.page_data import page_data
@@ -37,7 +38,7 @@ def render_page(run: Run) -> bytes:
         simulated=_simulated(run),
         counts=_counts(counts),
         environment=_environment(run),
-        messages=_messages(run.problems, "problem") + _messages(run.notices, "notice") + _coverage(run),
+        messages=_caveats(run) + _messages(run.problems, "problem") + _messages(run.notices, "notice") + _coverage(run),
         data=data.replace("<", "\\u003c"),  # nothing in the data can then end its <script> element
     )
     return page.encode()
@@ -63,7 +64,13 @@ def _simulated(run: Run) -> str:
     if not run.info.simulated:
         return ""
     stand_in = html.escape(one_line(run.info.stand_in, 1000))
-    return f'<p id="simulated"><b>Simulated run, not Ascend hardware.</b> {stand_in[:1].upper()}{stand_in[1:]}</p>'
+    warning = f"{run.info.stand_in_label.capitalize()} run, not Ascend hardware."
+    return f'<p id="simulated"><b>{warning}</b> {stand_in[:1].upper()}{stand_in[1:]}</p>'
+
+
+def _caveats(run: Run) -> str:
+    lines = caveats(run.results.values())
+    return "".join(f'<p class="caution">{html.escape(line)}.</p>' for line in lines)
 
 
 def _counts(counts: Counter[Outcome]) -> str:

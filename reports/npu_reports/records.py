@@ -7,6 +7,12 @@ from dataclasses import dataclass, field
 from npu_reports.outcomes import Outcome
 
 PREFLIGHT_SUITE = "preflight"
+FALLBACK_KERNELS = "npu_fallback_kernels"  # a property of a result: kernels that another code generator wrote
+NO_SHIPPED_EXPECTATIONS = "no-shipped-expectations"  # a key of a run's configuration
+
+
+def stand_in_label(target: str | None) -> str:
+    return "EMULATED" if target == "emulator" else "SIMULATED"
 
 
 @dataclass(slots=True)
@@ -63,6 +69,10 @@ class RunInfo:
     @property
     def simulated(self) -> bool:
         return bool(self.stand_in)
+
+    @property
+    def stand_in_label(self) -> str:
+        return stand_in_label(self.environment.get("target"))
 
     @property
     def shard_text(self) -> str:

@@ -64,4 +64,4 @@ def _not_run(test: str, first: Result | None) -> Result:
 def title_of(info: RunInfo) -> str:
     words = [info.environment.get(key, "none") for key in ("target", "backend")]
     title = one_line(" ".join(["pytest-npu", *(word for word in words if word != "none")]))
-    return f"{title} (SIMULATED: {one_line(info.stand_in)})" if info.simulated else title
+    return f"{title} ({info.stand_in_label}: {one_line(info.stand_in)})" if info.simulated else title

@@ -50,7 +50,7 @@ def test_import_does_not_initialise_the_device(npu_target: Target) -> None:
 
 
 def test_import_does_not_load_the_compiler(npu_target: Target) -> None:
-    if npu_target.name == "ascend":
+    if npu_target.name in ("ascend", "emulator"):
         features.require(npu_target, features.LAZY_SET_UP)
     source = "import sys; answer([name for name in given if name in sys.modules])"
     assert run_fresh(npu_target, source, loading.COMPILER_MODULES) == []

@@ -41,7 +41,8 @@ class Inputs:
     def sizes(self) -> list[Case]:
         if not self.op.traits.free_values:
             return []
-        return self._valid([*sizes.at_each_size(self._axes), *map(forms.zero_dimensional, self._bases[:1])])
+        stretched = sizes.at_each_size(self._axes, self.op.traits.is_fourier_transform)
+        return self._valid([*stretched, *map(forms.zero_dimensional, self._bases[:1])])
 
     def values(self) -> list[Case]:
         if self.op.is_swept:

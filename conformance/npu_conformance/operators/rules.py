@@ -12,7 +12,7 @@ import torch
 
 from npu_conformance.cases import Case
 from npu_conformance.operators import canonical
-from npu_conformance.operators.families.deriving import with_tensors
+from npu_conformance.operators.families.deriving import tensors_in, with_tensors
 from npu_conformance.operators.families.values import refilled
 from npu_conformance.placement import CPU
 
@@ -99,7 +99,7 @@ def _raising(exponent: int) -> Rule:
 
 
 def _dense_out(case: Case) -> Case | None:
-    return case if all(out.is_contiguous() for out in case.kwargs.get("out", ())) else None
+    return case if all(out.is_contiguous() for out in tensors_in(case.kwargs.get("out"))) else None
 
 
 def _first_output(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -187,6 +187,7 @@ _ROWS: list[tuple[str, Rule]] = [
             "the CPU's kernel writes out of bounds to a strided out=, so there is no reference", change_case=_dense_out
         ),
     ),
+    ("narrow_copy", Rule("the CPU ignores the strides of out=, so there is no reference", change_case=_dense_out)),
     (
         "native_batch_norm _native_batch_norm_legit _batch_norm_with_update",
         Rule("the shape and dtype of the saved statistics differ between devices", change_case=_only_the_first_output),

@@ -35,6 +35,7 @@ _TRUSTS_ITS_CALLER = Names("_[a-z]* native_* grid_sampler_*")
 _READS_STORAGE = Names("as_strided* resize_ resize_as_")
 # In place, these change a tensor's shape, which Dynamo refuses to do to an input.
 _VIEWS = Names("squeeze squeeze.multiple unsqueeze transpose t")
+_FOURIER_TRANSFORMS = Names("fft.*fft fft.*fft[2n] stft")
 # The CPU's kernel reads out of bounds along an axis with a stride of 0.
 _MISREADS_EXPANDED = Names("median nanmedian masked.median")
 # Of two writes to one element, either may win.
@@ -72,6 +73,7 @@ class Traits:
     def __init__(self, operator: str) -> None:
         self.reads_storage = operator in _READS_STORAGE
         self.free_values = not (self.reads_storage or operator in _FIXED_VALUES or operator in _TRUSTS_ITS_CALLER)
+        self.is_fourier_transform = operator in _FOURIER_TRANSFORMS
         self.is_view = operator in _VIEWS
         self.takes_expanded = self.free_values and operator not in _MISREADS_EXPANDED
         self.unique_indices = operator in _UNIQUE_INDICES

@@ -59,6 +59,7 @@ sys.exit(1 if complaints else 0)
 
 def write_repro(test: str, finding: Finding, target: Target, device: torch.device) -> tuple[str, bytes]:
     """The script, and the .pt file that belongs beside it under the same name. Raises CannotReproduce."""
+    finding = finding.in_pack or finding
     case = finding.anchor.case if finding.anchor else None
     if case is None:
         raise CannotReproduce("the failure belongs to no single call")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import contextlib
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -26,9 +27,19 @@ class Survey:
     chip: str = "none"
     versions: dict[str, str] = field(default_factory=dict)  # torch, and torch_npu, cann or cuda where they apply
     backends: dict[str, str] = field(default_factory=dict)  # Inductor code generator -> what it lacks, or ""
+    fingerprint: str = ""  # changes with the contents of whatever generates code, where versions may stay the same
     stand_in: str = ""  # what takes the place of real hardware, in words
     problems: list[str] = field(default_factory=list)  # each prevents a run, and says what to do about it
     warnings: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Gap:
+    """Something that an emulated device was asked to do and cannot."""
+
+    reason: str  # the same for all gaps of one kind
+    detail: str
+    handled: bool = False  # a check left out the call that met it, so any failure of the test has another cause
 
 
 class Target(abc.ABC):
@@ -59,6 +70,12 @@ class Target(abc.ABC):
     def prepare(self, announce: Callable[[str], None]) -> None:  # noqa: B027
         """Slow work that is needed once per machine, before any worker starts."""
 
+    def prepare_backend(self, backend: str) -> None:  # noqa: B027
+        """The same, for each backend of the run."""
+
+    def prepare_imports(self) -> None:  # noqa: B027
+        """Make the device's package importable, without importing it. A conftest file may be the first to do that."""
+
     def process_environment(self, cards: Sequence[int], backend: str | None) -> dict[str, str]:
         """Variables that bind a new process to these cards and this backend."""
         pinned = {self.visibility_variable: ",".join(map(str, sorted(cards)))} if self.visibility_variable else {}
@@ -66,11 +83,15 @@ class Target(abc.ABC):
 
     def script_preamble(self, backend: str | None) -> str:
         """The first lines of a script that uses the device, on whichever cards its user makes visible."""
+        return "\n".join(filter(None, [self.script_settings(backend), self.import_source]))
+
+    def script_settings(self, backend: str | None) -> str:
+        """The lines of the preamble that come before torch is imported."""
         variables = self.process_environment([0], backend)
         lines = [
             f"os.environ[{key!r}] = {value!r}" for key, value in variables.items() if key != self.visibility_variable
         ]
-        return "\n".join([*lines, self.import_source])
+        return "\n".join(lines)
 
     def cpu_fallbacks(self, stderr: str) -> list[str]:
         """The operators that, by this output, ran on the CPU instead."""
@@ -133,6 +154,18 @@ class Target(abc.ABC):
         """
         return None
 
+    def fallback_kernel_pattern(self, backend: str) -> re.Pattern[str] | None:
+        """The same for a kernel that another code generator wrote, after the backend's own had failed in silence."""
+        return None
+
+    def raising_gaps(self) -> contextlib.AbstractContextManager[None]:
+        """A block that raises NotEmulated if the emulator met a gap in it, whatever else happened there."""
+        return contextlib.nullcontext()
+
+    def take_gaps(self) -> list[Gap]:
+        """Those since the last call."""
+        return []
+
     def poisons(self, error: BaseException) -> bool:
         """Whether the process cannot use the device after this error."""
         return False
@@ -144,6 +177,14 @@ class Target(abc.ABC):
     def advice(self, error: BaseException) -> str:
         """What to do about this error, where its own words would mislead."""
         return ""
+
+    def backend_limit(self, backend: str) -> str | None:
+        """Why this target cannot run a backend that it has, as the reason for a skip."""
+        return None
+
+    def limit_in(self, error: BaseException) -> str | None:
+        """The documented limit that this error states. An operator can meet one that no argument shows."""
+        return None
 
     def dtype_limit(self, dtype: torch.dtype) -> str | None:
         """The documented limit that rules out this dtype, as the reason for a skip."""

@@ -5,10 +5,11 @@ from __future__ import annotations
 import dataclasses
 import importlib
 import json
+import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from npu_conformance.targets.base import Survey
@@ -16,15 +17,27 @@ from npu_conformance.targets.base import Survey
 _SECONDS = 300
 
 
-def survey_in_child(look: Callable[[bool, list[int]], Survey], thorough: bool, only: Sequence[int] = ()) -> Survey:
-    """Call the module-level function `look(thorough, only)` in a new process."""
+def survey_in_child(
+    look: Callable[[bool, list[int]], Survey],
+    thorough: bool,
+    only: Sequence[int] = (),
+    variables: Mapping[str, str] | None = None,
+) -> Survey:
+    """Call the module-level function `look(thorough, only)` in a new process, with these further variables."""
     with tempfile.TemporaryDirectory(prefix="pytest-npu-") as folder:
         # A file, because torch_npu prints its warnings on stdout.
         answer = Path(folder, "survey.json")
         question = json.dumps([thorough, list(only)])
         command = [sys.executable, "-m", __name__, look.__module__, look.__name__, question, str(answer)]
         try:
-            child = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=_SECONDS)
+            child = subprocess.run(
+                command,
+                env={**os.environ, **(variables or {})},
+                capture_output=True,
+                text=True,
+                errors="replace",
+                timeout=_SECONDS,
+            )
         except subprocess.TimeoutExpired:
             return Survey(problems=[f"Asking the driver for its cards got no answer in {_SECONDS} seconds."])
         if answer.exists():

@@ -123,7 +123,7 @@ class Scheduler:
             self._retire(worker)
         else:
             self._ledger.settle(job.plan, result, reports)
-            if result.outcome is Outcome.DEVICE_LOST:
+            if not worker.healthy:
                 self._remove(worker)  # it could hang or crash on its way out
             elif job.plan.fresh or worker.outgrown:
                 self._retire(worker)
@@ -167,6 +167,7 @@ class Scheduler:
                 self._xdist.tell(node, worker.promised and worker.promised.index)
             case "result":
                 worker.result = plain.to_result(fields["result"])
+                worker.healthy = not fields["device_lost"]
                 if fields["repro"]:
                     self._ledger.folder.attach_repro(worker.result, *fields["repro"])
 

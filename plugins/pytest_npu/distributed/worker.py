@@ -109,7 +109,12 @@ class Worker(Clock):
         result, reports = self._execution.run(item, self._ask_what_follows)
         for report in reports:
             item.ihook.pytest_runtest_logreport(report=report)
-        self._send("result", result=plain.from_result(result), repro=self._execution.repro)
+        self._send(
+            "result",
+            result=plain.from_result(result),
+            repro=self._execution.repro,
+            device_lost=self._execution.device_lost,
+        )
         return True
 
     def _ask_what_follows(self) -> pytest.Item | None:

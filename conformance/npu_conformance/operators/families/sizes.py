@@ -29,6 +29,9 @@ from npu_conformance.operators.families.deriving import (
 EDGES = (1, 2, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 127, 128, 129, 255, 256, 257, 513, 1023, 1024, 2049)
 _LONG = (4099, 1025, 257)  # a sum of ones stalls at 2048 in float16, and at 256 in bfloat16
 _BEYOND_16_BITS = 70_001
+# A Fourier transform's plan grows with the square of the largest prime factor: torch_npu asks the host for 39 GB at
+# 70,001. This length has no factor above 7, and a real transform's 2 * (length - 1) has none above 23.
+_BEYOND_16_BITS_WITH_SMALL_FACTORS = 76_545
 _MOST_ELEMENTS = 50_000
 _COST_OF_A_TENSOR = 1000  # in elements. It keeps an operator such as unbind from returning thousands
 _PROBES = (12, 24)
@@ -161,15 +164,16 @@ def _measured(axis: Axis) -> Axis | None:
     return dataclasses.replace(axis, work=(work[0], work[1]))
 
 
-def at_each_size(axes: list[Axis]) -> Iterator[Case]:
+def at_each_size(axes: list[Axis], small_factors: bool = False) -> Iterator[Case]:
     """Each edge on one axis in turn. Each axis empty, just past a block, and long with one sign."""
     for length, axis in zip(EDGES, itertools.cycle(axes)):
         yield from (each.stretched(length) for each in [each for each in (axis, *axes) if each.fits(length)][:1])
     for axis in axes:
         yield from map(axis.stretched, (0, *axis.longest((33,))))
         yield from (axis.stretched(length, positive=True) for length in axis.longest(_LONG))
-    narrow = [axis for axis in axes if axis.fits(_BEYOND_16_BITS, 3 * _MOST_ELEMENTS)]
-    yield from (axis.stretched(_BEYOND_16_BITS) for axis in narrow[:1])
+    longest = _BEYOND_16_BITS_WITH_SMALL_FACTORS if small_factors else _BEYOND_16_BITS
+    narrow = [axis for axis in axes if axis.fits(longest, 3 * _MOST_ELEMENTS)]
+    yield from (axis.stretched(longest) for axis in narrow[:1])
 
 
 def tiled(case: Case, unique_indices: bool) -> Case:

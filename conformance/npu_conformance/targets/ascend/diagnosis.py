@@ -21,7 +21,8 @@ def not_installed(torch_version: str | None) -> str:
     requirement = f"'torch-npu=={release.group()}.*'" if release else "torch-npu"
     return (
         f"torch_npu is not installed for {sys.executable}. Use the Python that has it, or install the wheel that "
-        f"matches your torch and CANN: pip install {requirement}. With no Ascend card, use --npu-target=sim."
+        f"matches your torch and CANN: pip install {requirement}. With no Ascend card, use --npu-target=emulator "
+        "or --npu-target=sim."
     )
 
 
@@ -77,8 +78,8 @@ def no_cards() -> str:
         )
     return (
         "No Ascend card was found, and no driver or /dev/davinci* device node. Install the driver and check "
-        "`npu-smi info`; a container needs the device nodes passed in. With no Ascend card, use --npu-target=sim "
-        "from a Python without torch_npu."
+        "`npu-smi info`; a container needs the device nodes passed in. With no Ascend card, use --npu-target=emulator, "
+        "or --npu-target=sim from a Python without torch_npu."
     )
 
 

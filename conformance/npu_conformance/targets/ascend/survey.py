@@ -23,6 +23,7 @@ def look(thorough: bool, only: Sequence[int] = ()) -> Survey:
     # Last, because toolchains are tried out only where torch_npu has loaded.
     if wheel := Wheel.installed():
         survey.versions["torch_npu"] = wheel.version or "not known"
+        survey.fingerprint = wheel.fingerprint()
         survey.backends = backends.survey_backends(wheel)
         if warning := backends.ignored_choice(wheel):
             survey.warnings.append(warning)

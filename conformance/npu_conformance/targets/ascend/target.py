@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from npu_conformance.errors import SetupError
 from npu_conformance.targets.ascend import backends, diagnosis, limits, messages, runtime, visibility
-from npu_conformance.targets.ascend.kernels import KERNEL_PATTERNS
+from npu_conformance.targets.ascend.kernels import FALLBACK_PATTERNS, KERNEL_PATTERNS
 from npu_conformance.targets.ascend.survey import look
 from npu_conformance.targets.ascend.wheel import BACKEND_VARIABLE, Wheel
 from npu_conformance.targets.base import ASCEND_BACKENDS, Survey, Target, inductor_arguments
@@ -42,6 +42,15 @@ class AscendTarget(Target):
             # Also for Triton: its name in the options means "ask the environment".
             environment[BACKEND_VARIABLE] = backends.wheel_name(backend)
         return environment
+
+    def script_settings(self, backend: str | None) -> str:
+        own_cache = [
+            "# Inductor's cache would give a corrected torch_npu the kernels of the old one.",
+            "import tempfile",
+            "CACHE = tempfile.TemporaryDirectory()",
+            "os.environ['TORCHINDUCTOR_CACHE_DIR'] = CACHE.name",
+        ]
+        return "\n".join(filter(None, [super().script_settings(backend), *(own_cache if backend else ())]))
 
     def cpu_fallbacks(self, stderr: str) -> list[str]:
         return messages.cpu_fallbacks(stderr)
@@ -86,6 +95,10 @@ class AscendTarget(Target):
                 raise SetupError(f"pytest-npu does not know the kernels of torch_npu's {backend!r} backend.")
         return KERNEL_PATTERNS.get(backend)
 
+    def fallback_kernel_pattern(self, backend: str) -> re.Pattern[str] | None:
+        in_effect = backends.backend_in_effect(self._wheel) if backend == backends.INDUCTOR else backend
+        return FALLBACK_PATTERNS.get(in_effect)
+
     def poisons(self, error: BaseException) -> bool:
         return messages.poisons(error)
 
@@ -94,6 +107,9 @@ class AscendTarget(Target):
 
     def advice(self, error: BaseException) -> str:
         return messages.advice(error)
+
+    def limit_in(self, error: BaseException) -> str | None:
+        return limits.CHANNELS_LAST if messages.refuses_channels_last(error) else None
 
     def dtype_limit(self, dtype: torch.dtype) -> str | None:
         import torch

@@ -7,7 +7,9 @@ from __future__ import annotations
 
 import ast
 import functools
+import hashlib
 import importlib.util
+import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -46,6 +48,15 @@ class Wheel:
     def takes_backend_option(self) -> bool:
         """Whether `torch.compile` accepts `options={"npu_backend": ...}`."""
         return re.search(rf"""['"]{BACKEND_OPTION}['"]""", self._source("utils/_dynamo.py")) is not None
+
+    def fingerprint(self) -> str:
+        """A digest of every file. A maintainer's build, or a wheel with one line edited, has the release's version."""
+        digest = hashlib.sha256()
+        for folder, subfolders, names in os.walk(self.folder, followlinks=True):
+            subfolders[:] = sorted(name for name in subfolders if name != "__pycache__")
+            for path in filter(Path.is_file, (Path(folder, name) for name in sorted(names))):
+                digest.update(os.fsencode(path.relative_to(self.folder)) + hashlib.sha256(path.read_bytes()).digest())
+        return digest.hexdigest()[:12]
 
     def _source(self, name: str) -> str:
         path = self.folder / name

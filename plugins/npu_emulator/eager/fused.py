@@ -15,19 +15,21 @@ import torch
 import torch.nn.functional as F
 from torch.utils._pytree import tree_map_only
 
+from npu_emulator.errors import NotEmulated
+
 KERNELS: dict[str, Callable[..., Any]] = {}
 # Autograd passes these to the backward operators, most of which recompute instead.
-_SAVED_RESULTS = frozenset({"rstd", "gelu", "softmax_max", "softmax_sum", "softmax_in", "attention_in"})
+_SAVED_RESULTS = frozenset({"rstd", "gelu", "softmax_max", "softmax_sum", "softmax_in", "attention_in", "numels"})
 
 
-def operators() -> Iterator[tuple[str, torch._ops.OpOverload, Callable[..., Any]]]:
+def operators() -> Iterator[tuple[torch._ops.OpOverload, Callable[..., Any]]]:
     """Each overload that this wheel has, with its kernel for CPU tensors."""
     for name in KERNELS:
         if packet := getattr(torch.ops.npu, name, None):
-            yield name, packet.default, _on_cpu(name, packet.default)
+            yield packet.default, _on_cpu(name, packet.default)
             if "out" in packet.overloads():
-                yield name, packet.out, _into_out(_on_cpu(name, packet.default))
-                yield name, getattr(torch.ops.npu, f"_{name}_get_max_workspace").default, _workspace
+                yield packet.out, _into_out(_on_cpu(name, packet.default))
+                yield getattr(torch.ops.npu, f"_{name}_get_max_workspace").default, _workspace
 
 
 def _on_cpu(name: str, op: torch._ops.OpOverload) -> Callable[..., Any]:
@@ -38,7 +40,7 @@ def _on_cpu(name: str, op: torch._ops.OpOverload) -> Callable[..., Any]:
         taken = inspect.signature(KERNELS[name]).parameters
         for key in given.keys() - taken.keys() - _SAVED_RESULTS:
             if isinstance(given[key], torch.Tensor) or given[key] != defaults[key]:
-                raise RuntimeError(f"stand-in: {name} has no {key}")
+                raise NotEmulated(f"the argument {key}")
         values = KERNELS[name](**{key: _double(given[key]) for key in taken})
         meta_args, meta_kwargs = tree_map_only(torch.Tensor, lambda tensor: tensor.to("meta"), (args, kwargs))
         # The wheel's meta kernel for this one contradicts its schema, which an eager call on a card never meets.
@@ -62,7 +64,7 @@ def _as_described(value: torch.Tensor | None, described: Any) -> Any:
     if value is None:
         return torch.zeros(described.shape, dtype=described.dtype)
     if value.shape != described.shape:
-        raise RuntimeError(f"stand-in: the meta kernel gives {described.shape}, and the host kernel {value.shape}")
+        raise RuntimeError(f"emulator: the meta kernel gives {described.shape}, and the host kernel {value.shape}")
     return value.detach().to(described.dtype).contiguous()
 
 
@@ -217,10 +219,10 @@ def _attention(query, key, value, heads, layout, scale, mask, sparse_mode, query
         seen &= column < torch.tensor(key_lengths).view(-1, 1, 1, 1)
     if sparse_mode in (2, 3):
         if mask.shape != (2048, 2048):
-            raise RuntimeError(f"stand-in: sparse_mode {sparse_mode} takes a mask of 2048 by 2048")
+            raise RuntimeError(f"emulator: sparse_mode {sparse_mode} takes a mask of 2048 by 2048")
         seen &= ~mask[row + (len(column) - len(row)) * (sparse_mode == 3), column]
     elif sparse_mode not in (0, 1):
-        raise RuntimeError(f"stand-in: no sparse_mode {sparse_mode}")
+        raise NotEmulated(f"sparse_mode {sparse_mode}")
     elif mask is not None:
         seen &= ~mask
     output = F.scaled_dot_product_attention(q, k, v, seen, scale=scale, enable_gqa=True)
@@ -253,7 +255,7 @@ def npu_fused_infer_attention_score_v2(
     if "H" in input_layout:
         expected = query.shape[-1] // num_query_heads * (num_key_value_heads or num_query_heads)
         if key.shape[-1] != expected:
-            raise RuntimeError(f"stand-in: the head counts imply keys of width {expected}")
+            raise RuntimeError(f"emulator: the head counts imply keys of width {expected}")
     settings = num_query_heads, input_layout, softmax_scale, atten_mask, sparse_mode, actual_seq_qlen, actual_seq_kvlen
     return _attention(query, key, value, *settings)[: 1 + return_softmax_lse]
 

@@ -4,7 +4,7 @@
 #include <stdint.h>
 #include <stdlib.h>
 
-#include "stand_in.h"
+#include "emulator.h"
 
 typedef struct Task { struct Task *next; Work work; void *data; uint64_t *awaited; } Task;
 typedef struct { uint64_t *word, value; } Write;
@@ -41,7 +41,7 @@ static Task *append(Graph *graph, Work work, void *data) {
 static int run_from(Task *task) {
     for (int code; task; task = task->next) {
         if (task->awaited && !*task->awaited) return stalled = task, 0;
-        if (task->work && (code = task->work(task->data))) return fail(code, "stand-in: a replayed task failed");
+        if (task->work && (code = task->work(task->data))) return fail(code, "emulator: a replayed task failed");
     }
     return 0;
 }
@@ -49,10 +49,10 @@ static int run_from(Task *task) {
 static int run_graph(void *graph) { return run_from(((Graph *)graph)->first); }
 static int write_word(void *write) { *((Write *)write)->word = ((Write *)write)->value; return 0; }
 
-int standInAnyCapture(void) { return captured || group; }
-int standInIsCapturing(void *stream) { return recipient(stream) != NULL; }
+int npuEmulatorAnyCapture(void) { return captured || group; }
+int npuEmulatorIsCapturing(void *stream) { return recipient(stream) != NULL; }
 
-int standInCapture(void *stream, Work work, void *data) {
+int npuEmulatorCapture(void *stream, Work work, void *data) {
     Graph *graph = recipient(stream);
     return graph && append(graph, work, data);
 }
@@ -92,7 +92,7 @@ int aclrtValueWrite(uint64_t *word, uint64_t value, uint32_t flags, void *stream
 
 int aclmdlRICaptureBegin(void *stream, int mode) {
     TRACE;
-    if (captured) return fail(E_UNSUPPORTED, "stand-in: one capture at a time");
+    if (captured) return not_emulated("capture two graphs at one time", __func__);
     if (!(captured = calloc(1, sizeof *captured))) return E_NO_MEMORY;
     join(stream);
     return 0;
@@ -106,7 +106,7 @@ int aclmdlRICaptureGetInfo(void *stream, int *active, Graph **graph) {
 
 int aclmdlRICaptureEnd(void *stream, Graph **graph) {
     TRACE;
-    if (!*find(stream)) return fail(E_PARAMETER, "stand-in: this stream is not capturing");
+    if (!*find(stream)) return fail(E_PARAMETER, "emulator: this stream is not capturing");
     for (Member *next; members; members = next) {
         next = members->next;
         free(members);
@@ -118,7 +118,7 @@ int aclmdlRICaptureEnd(void *stream, Graph **graph) {
 
 int aclmdlRIExecuteAsync(Graph *graph, void *stream) {
     TRACE;
-    return stalled ? fail(E_PARAMETER, "stand-in: the last replay still waits for its update") : run_graph(graph);
+    return stalled ? fail(E_PARAMETER, "emulator: the last replay still waits for its update") : run_graph(graph);
 }
 
 int aclmdlRICaptureTaskUpdateBegin(void *stream, Graph *part) {
@@ -132,7 +132,7 @@ int aclmdlRICaptureTaskUpdateEnd(void *stream) { group = NULL; return 0; }
 
 int aclmdlRICaptureTaskGrpBegin(void *stream) {
     Graph *part = calloc(1, sizeof *part);
-    if (!part || !standInCapture(stream, run_graph, part)) return fail(E_PARAMETER, "stand-in: no capture to group");
+    if (!part || !npuEmulatorCapture(stream, run_graph, part)) return fail(E_PARAMETER, "emulator: no capture to group");
     return aclmdlRICaptureTaskUpdateBegin(stream, part);
 }
 int aclmdlRICaptureTaskGrpEnd(void *stream, Graph **part) { *part = group; group = NULL; return 0; }

@@ -1,55 +1,15 @@
 /* The aclnn kernels that torch_npu's own copy code calls: copy, cast, zero and fill.
  * XGetWorkspaceSize captures the arguments, and X runs them, on the task queue's thread if that is on. */
-#include <complex.h>
-#include <stdatomic.h>
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "stand_in.h"
+#include "emulator.h"
 
-enum { MAX_RANK = 64, BFLOAT16 = 27, COMPLEX32 = 33 };
-typedef long double complex Number; /* holds every int64 exactly */
+enum { MAX_RANK = 64 };
 typedef struct { int rank, dtype; int64_t size[MAX_RANK], stride[MAX_RANK]; char *data; } Tensor; /* byte strides */
 typedef struct { int dtype; _Alignas(16) char bytes[16]; } Scalar;
 typedef struct { Tensor to, from; Scalar constant; } Job;
-
-#define C_TYPES(X)                                                                                          \
-    X(0, float) X(1, _Float16) X(2, int8_t) X(3, int32_t) X(4, uint8_t) X(6, int16_t) X(7, uint16_t)        \
-    X(8, uint32_t) X(9, int64_t) X(10, uint64_t) X(11, double) X(12, _Bool) X(16, float complex)            \
-    X(17, double complex)
-
-int width(int dtype) {
-#define X(id, type) if (dtype == id) return sizeof(type);
-    C_TYPES(X)
-#undef X
-    return dtype == BFLOAT16 ? 2 : dtype == COMPLEX32 ? 4 : 1;
-}
-
-static int is_convertible(int dtype) {
-#define X(id, type) if (dtype == id) return 1;
-    C_TYPES(X)
-#undef X
-    return dtype == BFLOAT16;
-}
-
-typedef union { uint32_t bits; float value; } Float;
-
-static Number load(int dtype, const char *at) {
-#define X(id, type) if (dtype == id) return *(const type *)at;
-    C_TYPES(X)
-#undef X
-    return (Float){.bits = (uint32_t)(*(const uint16_t *)at) << 16}.value;
-}
-
-static void store(int dtype, char *at, Number number) {
-    if (dtype == 4) number = (uint8_t)(int64_t)number; /* negative values wrap, as in PyTorch */
-#define X(id, type) if (dtype == id) { *(type *)at = number; return; }
-    C_TYPES(X)
-#undef X
-    Float wide = {.value = creall(number)};
-    *(uint16_t *)at = wide.value != wide.value ? 0x7fc0 : (wide.bits + 0x7fff + (wide.bits >> 16 & 1)) >> 16;
-}
 
 Tensor *aclCreateTensor(const int64_t *size, uint64_t rank, int dtype, const int64_t *stride, int64_t offset,
                         int format, const int64_t *storage_size, uint64_t storage_rank, char *data) {
@@ -76,10 +36,10 @@ int aclDestroyScalar(void *scalar) { free(scalar); return 0; }
 
 /* Every kernel is a copy. The source is a tensor, broadcast from the right, or a scalar, or else zero. */
 static int plan(Tensor *to, Tensor *from, Scalar *scalar, uint64_t *workspace, Job **out) {
-    if (!to) return fail(E_NULL_TENSOR, "stand-in: null tensor");
+    if (!to) return fail(E_NULL_TENSOR, "emulator: null tensor");
     int dtype = from ? from->dtype : scalar ? scalar->dtype : to->dtype;
     if (dtype != to->dtype && !(is_convertible(dtype) && is_convertible(to->dtype)))
-        return fail(E_BAD_TENSOR, "stand-in: no conversion from type %d to type %d", dtype, to->dtype);
+        return not_emulated("cast this dtype", "a type of 8 bits or fewer");
     Job *job = calloc(1, sizeof *job);
     if (!job) return E_NO_MEMORY;
     job->to = *to;
@@ -94,20 +54,19 @@ static int plan(Tensor *to, Tensor *from, Scalar *scalar, uint64_t *workspace, J
 }
 
 static void copy(const Job *job, int dimension, char *to, const char *from) {
-    if (dimension < job->to.rank) {
-        for (int64_t i = 0; i < job->to.size[dimension]; i++)
-            copy(job, dimension + 1, to + i * job->to.stride[dimension], from + i * job->from.stride[dimension]);
-    } else if (job->from.dtype == job->to.dtype) {
-        memmove(to, from, width(job->to.dtype));
-    } else {
-        store(job->to.dtype, to, load(job->from.dtype, from));
+    int same_type = job->from.dtype == job->to.dtype, bytes = width(job->to.dtype);
+    if (dimension == job->to.rank) {
+        if (same_type) memmove(to, from, bytes);
+        else convert_element(job->to.dtype, to, job->from.dtype, from);
+        return;
     }
+    int64_t size = job->to.size[dimension], to_step = job->to.stride[dimension], from_step = job->from.stride[dimension];
+    if (same_type && dimension == job->to.rank - 1 && to_step == bytes && from_step == bytes) {
+        memmove(to, from, size * bytes);
+        return;
+    }
+    for (int64_t i = 0; i < size; i++) copy(job, dimension + 1, to + i * to_step, from + i * from_step);
 }
-
-static atomic_int planted_failure;
-static atomic_long kernels_run;
-void standInFailNextKernel(int code) { planted_failure = code; }
-long standInKernelsRun(void) { return kernels_run; }
 
 static int replay(void *data) {
     Job *job = data;
@@ -116,14 +75,11 @@ static int replay(void *data) {
 }
 
 static int run(Job *job, void *stream) {
-    if (standInCapture(stream, replay, job)) return 0;
-    int code = atomic_exchange(&planted_failure, 0);
-    if (!code) {
-        copy(job, 0, job->to.data, job->from.data);
-        kernels_run++;
-    }
+    if (npuEmulatorCapture(stream, replay, job)) return 0;
+    int code = start_kernel();
+    if (!code) copy(job, 0, job->to.data, job->from.data);
     free(job);
-    return code ? fail(code, "stand-in: this kernel was told to fail") : 0;
+    return code;
 }
 
 #define KERNEL(name, from, scalar, ...)                                             \
@@ -139,9 +95,13 @@ KERNEL(aclnnInplaceFillScalar, NULL, value, Tensor *to, Scalar *value)
 
 /* A copy out of a conjugated view ends with this, given the real part of `to` itself. So only `imaginary` moves. */
 int aclnnComplexGetWorkspaceSize(Tensor *real, Tensor *imaginary, Tensor *to, uint64_t *workspace, Job **job) {
-    if (!real || !to || real->data != to->data) return fail(E_UNSUPPORTED, "stand-in: aclnnComplex works in place only");
+    *job = NULL;
+    if (!real || !to || real->data != to->data) return plan_empty_kernel("aclnnComplex");
     Tensor second_halves = *real;
     second_halves.data += width(real->dtype);
     return plan(&second_halves, imaginary, NULL, workspace, job);
 }
-int aclnnComplex(void *workspace, uint64_t size, Job *job, void *stream) { TRACE; return run(job, stream); }
+int aclnnComplex(void *workspace, uint64_t size, Job *job, void *stream) {
+    TRACE;
+    return job ? run(job, stream) : run_empty_kernel("aclnnComplex");
+}

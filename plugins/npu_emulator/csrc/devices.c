@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "stand_in.h"
+#include "emulator.h"
 
 static int initialised, visible_count, visible[MAX_CARDS];
 static char contexts[MAX_CARDS];
@@ -13,7 +13,7 @@ static __thread int selected = -1;
 static int default_device = -1;
 
 static int installed(void) {
-    int count = atoi(setting("STAND_IN_CARDS", "2"));
+    int count = atoi(setting("NPU_EMULATOR_CARDS", "2"));
     return count < MAX_CARDS ? count : MAX_CARDS;
 }
 
@@ -55,12 +55,12 @@ int aclInit(const char *configuration) {
 
 int aclrtGetDeviceCount(uint32_t *count) {
     TRACE;
-    return (*count = device_count()) ? 0 : fail(E_NO_DEVICE, "stand-in: no device");
+    return (*count = device_count()) ? 0 : fail(E_NO_DEVICE, "emulator: no device");
 }
 
 int aclrtSetDevice(int device) {
     TRACE;
-    if (device < 0 || device >= device_count()) return fail(E_BAD_DEVICE, "stand-in: invalid device %d", device);
+    if (device < 0 || device >= device_count()) return fail(E_BAD_DEVICE, "emulator: invalid device %d", device);
     contexts[device] = 1;
     selected = device;
     return 0;
@@ -86,7 +86,7 @@ int aclrtSetCurrentContext(void *context) {
 
 int aclrtGetPrimaryCtxState(int device, uint32_t *flags, int *active) { *active = contexts[device]; return 0; }
 int aclrtDeviceCanAccessPeer(int *can, int device, int peer) { *can = 1; return 0; }
-const char *aclrtGetSocName(void) { return setting("STAND_IN_SOC", "Ascend910B4"); }
+const char *aclrtGetSocName(void) { return setting("NPU_EMULATOR_SOC", "Ascend910B4"); }
 
 /* Plausible figures, not facts about any chip. */
 enum { CUBE_CORES = 20, VECTOR_CORES = 40, L2_BYTES = 96 << 20 };

@@ -5,7 +5,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
-#include "stand_in.h"
+#include "emulator.h"
 
 enum { HOST = -1 };
 typedef struct Block { struct Block *next; void *start; size_t size; int card; } Block;
@@ -13,9 +13,9 @@ static Block *blocks;
 static size_t used[MAX_CARDS];
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
-/* STAND_IN_MEMORY_MB lists a size for each card, and the last one serves for the rest. */
+/* NPU_EMULATOR_MEMORY_MB lists a size for each card, and the last one serves for the rest. */
 static size_t capacity(int card) {
-    const char *sizes = setting("STAND_IN_MEMORY_MB", "1024");
+    const char *sizes = setting("NPU_EMULATOR_MEMORY_MB", "4096");
     for (const char *comma; card > 0 && (comma = strchr(sizes, ',')); card--) sizes = comma + 1;
     return strtoull(sizes, NULL, 10) << 20;
 }
@@ -84,11 +84,11 @@ static int replay_copy(void *data) {
     return aclrtMemcpy(copy->to, copy->room, copy->from, copy->size, copy->kind);
 }
 int aclrtMemcpyAsync(void *to, size_t room, const void *from, size_t size, int kind, void *stream) {
-    if (!standInIsCapturing(stream)) return aclrtMemcpy(to, room, from, size, kind);
+    if (!npuEmulatorIsCapturing(stream)) return aclrtMemcpy(to, room, from, size, kind);
     Copy *copy = malloc(sizeof *copy);
     if (!copy) return E_NO_MEMORY;
     *copy = (Copy){to, room, from, size, kind};
-    standInCapture(stream, replay_copy, copy);
+    npuEmulatorCapture(stream, replay_copy, copy);
     return 0;
 }
 

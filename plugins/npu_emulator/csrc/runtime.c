@@ -9,11 +9,12 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "stand_in.h"
+#include "emulator.h"
 
-/* The ascend target looks for this symbol, so that no report can pass the stand-in off as hardware. */
+/* The ascend target looks for this symbol, so that no report can present the emulator as hardware. */
 const char *pytestNpuStandIn(void) {
-    return "the real torch_npu on a stand-in for the CANN runtime: host memory and CPU kernels, no Ascend card";
+    return "the real torch_npu on an emulated card, with a stand-in for the CANN runtime and the CPU's arithmetic. "
+           "This cannot show CANN's kernels, argument checks and compilers, Ascend's arithmetic, races or speed";
 }
 
 const char *setting(const char *name, const char *otherwise) {
@@ -23,7 +24,7 @@ const char *setting(const char *name, const char *otherwise) {
 
 /* One "pid call" line each, appended, so that child processes show up too. */
 void trace(const char *call) {
-    const char *path = getenv("STAND_IN_TRACE");
+    const char *path = getenv("NPU_EMULATOR_TRACE");
     int file = path ? open(path, O_WRONLY | O_APPEND | O_CREAT, 0600) : -1;
     if (file < 0) return;
     dprintf(file, "%d %s\n", getpid(), call);
@@ -48,10 +49,26 @@ const char *aclGetRecentErrMsg(void) {
     return reported_message;
 }
 
+void npuEmulatorRecordGap(const char *reason, const char *detail) {
+    const char *path = getenv("NPU_EMULATOR_GAPS");
+    int file = path ? open(path, O_WRONLY | O_APPEND | O_CREAT, 0600) : -1;
+    if (file < 0) {
+        fprintf(stderr, "The emulator cannot %s: %s\n", reason, detail);
+        return;
+    }
+    dprintf(file, "%s\t%s\n", reason, detail);
+    close(file);
+}
+
+int not_emulated(const char *reason, const char *detail) {
+    npuEmulatorRecordGap(reason, detail);
+    return fail(E_INTERNAL, "the emulator cannot %s: %s", reason, detail);
+}
+
 /* `out` is a struct that starts with the full version string. */
 enum { DRIVER_PACKAGE = 7 };
 int aclsysGetCANNVersion(int package, char *out) {
-    snprintf(out, 64, "%s", package == DRIVER_PACKAGE ? "25.5.0" : setting("STAND_IN_CANN", "8.5.0"));
+    snprintf(out, 64, "%s", package == DRIVER_PACKAGE ? "25.5.0" : setting("NPU_EMULATOR_CANN", "9.1.0"));
     return 0;
 }
 int aclsysGetVersionStr(char *package, char *out) {

@@ -1,9 +1,9 @@
-/* The older operator interface. Only what torch_npu's own copies use has a kernel: between formats, and between cards. */
+/* The older operator interface. Only torch_npu's own copies compute here: between formats, and between cards. */
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "stand_in.h"
+#include "emulator.h"
 
 enum { MAX_RANK = 64, NC1HWC0 = 3, FRACTAL_Z = 4, FRACTAL_NZ = 29, NDC1HWC0 = 32, ROWS = 16 };
 typedef struct { int rank, format, width; int64_t size[MAX_RANK], tile; } Description; /* tile: the storage's last side */
@@ -18,7 +18,17 @@ Description *aclCreateTensorDesc(int dtype, int rank, const int64_t *size, int f
     made->width = width(dtype);
     return made;
 }
-int aclSetTensorFormat(Description *tensor, int format) { tensor->format = format; return 0; }
+
+/* NCHW, NHWC, ND, NDHWC and NCDHW only name axes. */
+static int is_base_format(int format) { return format <= 2 || format == 27 || format == 30; }
+static int private_format_seen;
+int npuEmulatorPrivateFormatSeen(void) { return private_format_seen; }
+
+int aclSetTensorFormat(Description *tensor, int format) {
+    private_format_seen |= !is_base_format(format);
+    tensor->format = format;
+    return 0;
+}
 int aclSetTensorShape(Description *tensor, int rank, const int64_t *size) { tensor->tile = rank ? size[rank - 1] : 1; return 0; }
 void aclDestroyTensorDesc(Description *tensor) { free(tensor); }
 
@@ -41,7 +51,7 @@ static int64_t tiles(int64_t count, int64_t tile) { return (count + tile - 1) / 
 static int64_t position(const Description *tensor, int64_t i) {
     const int64_t *size = tensor->size, tile = tensor->tile;
     int rank = tensor->rank, format = tensor->format;
-    if (format <= 2 || format == 27 || format == 30) return i; /* NCHW, NHWC, ND, NDHWC and NCDHW only name axes */
+    if (is_base_format(format)) return i;
     if (format == FRACTAL_NZ && rank >= 2) {
         int64_t rows = size[rank - 2], columns = size[rank - 1], row = i / columns % rows, column = i % columns;
         int64_t strip = i / columns / rows * tiles(columns, tile) + column / tile;
@@ -60,9 +70,9 @@ static int convert(Description **from, Buffer **source, Description **to, Buffer
     for (int64_t i = 0; i < product(to[0], 0); i++) {
         int64_t read = position(from[0], i), write = position(to[0], i);
         if (read < 0 || write < 0)
-            return fail(E_UNSUPPORTED, "stand-in: no conversion from format %d to %d", from[0]->format, to[0]->format);
+            return not_emulated("compute in a private format", "a conversion of this format and rank");
         if ((read + 1) * bytes > source[0]->bytes || (write + 1) * bytes > target[0]->bytes)
-            return fail(E_BAD_TENSOR, "stand-in: Identity would go past the end of a buffer");
+            return fail(E_BAD_TENSOR, "emulator: Identity would go past the end of a buffer");
         memcpy(target[0]->data + write * bytes, source[0]->data + read * bytes, bytes);
     }
     return 0;
@@ -93,7 +103,8 @@ int aclopCompileAndExecute(const char *op, int inputs, Description **from, Buffe
         return convert(from, source, to, target);
     if (!strcmp(op, "ViewCopy")) return copy_view(source + 4, source, NULL, to[0]->width);
     if (!strcmp(op, "AsStrided")) return copy_view(source, NULL, target[0], to[0]->width);
-    return fail(E_UNSUPPORTED, "stand-in: no kernel for %s", op);
+    /* This runs in the task queue, where an error would end the use of the card. The gap is recorded all the same. */
+    return plan_empty_kernel(op) ? 0 : run_empty_kernel(op);
 }
 
 int aclopCompileAndExecuteV2(const char *op, int inputs, Description **from, Buffer **source, int outputs,

@@ -1,0 +1,123 @@
+"""The `emulator` target: the real torch_npu over our runtime. It is the `ascend` target in all but its set-up."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from npu_conformance.errors import NotEmulated, OptionError, SetupError
+from npu_conformance.targets.ascend import AscendTarget, backends
+from npu_conformance.targets.ascend.survey import look
+from npu_conformance.targets.ascend.wheel import BACKEND_VARIABLE, DEFAULT_BACKEND
+from npu_conformance.targets.base import Gap, Survey
+from npu_conformance.targets.isolated import survey_in_child
+from npu_emulator import EmulatorError, Machine, gaps
+from npu_emulator.setup.installation import Installation, source_digest
+
+_TRITON_BACKENDS = ("triton", "triton_experimental")
+_NOT_EMULATED = ("mlir", "dvm")
+
+
+class EmulatorTarget(AscendTarget):
+    name = "emulator"
+
+    def __init__(self, folder: Path | None = None, memory: int | None = None, **shape: Any) -> None:
+        """`folder` is shared by the processes of one run. The other arguments are those of the options."""
+        if memory is not None:
+            shape["memory_mb"] = str(-(-memory // 2**20))
+        with _raised_as(SetupError):
+            self._machine = Machine.from_environment(**shape)
+        self._folder, self._wheel_option = folder, shape.get("wheel")
+        self._handled: list[Gap] = []
+
+    def survey(self, thorough: bool = False, only: Sequence[int] = ()) -> Survey:
+        try:
+            installation = Installation.prepare(dataclasses.replace(self._machine, triton=False))
+        except EmulatorError as error:
+            return Survey(problems=[str(error)])
+        survey = survey_in_child(look, thorough, only, installation.environment())
+        survey.fingerprint += source_digest()
+        for name in survey.backends:
+            if _code_generator(name) in _TRITON_BACKENDS:
+                survey.backends[name] = ""  # see prepare_backend
+            elif self.backend_limit(name):
+                survey.backends[name] = "a compiler, which the emulator does not have"
+        return survey
+
+    def prepare_backend(self, backend: str) -> None:
+        self._installation(backend)
+
+    def prepare_imports(self) -> None:
+        with _raised_as(OptionError):
+            Installation.prepare(self._machine).enter()
+
+    def process_environment(self, cards: Sequence[int], backend: str | None) -> dict[str, str]:
+        # With CI set, the wheel's Triton backends do not load. That is a known defect, and would hide all others.
+        ours = {**self._installation(backend).environment(), "CI": ""}
+        return {**super().process_environment(cards, backend), **ours}
+
+    def script_preamble(self, backend: str | None) -> str:
+        shape = {**dataclasses.asdict(self._machine), "wheel": self._wheel_option or self._machine.wheel}
+        shape["triton"] = _code_generator(backend) in _TRITON_BACKENDS
+        lines = [
+            "# The next three lines start the emulator. Delete them to run this on a card.",
+            "import npu_emulator",
+            "os.environ['CI'] = ''",
+            f"npu_emulator.install(npu_emulator.Machine({', '.join(f'{k}={v!r}' for k, v in shape.items())}))",
+        ]
+        return "\n".join([AscendTarget().script_settings(backend), *lines, self.import_source])
+
+    @property
+    def machine_name(self) -> str:
+        return f"emulator:{self._folder or os.getpid()}"
+
+    def activate(self) -> None:
+        if self._folder:
+            os.environ[gaps.VARIABLE] = str(self._folder / f"{os.getpid()}.gaps")
+        self.prepare_imports()
+        super().activate()
+
+    def backend_limit(self, backend: str) -> str | None:
+        name = _code_generator(backend)
+        return f"the emulator cannot run the kernels of the {name} backend" if name in _NOT_EMULATED else None
+
+    @contextlib.contextmanager
+    def raising_gaps(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception:
+            self._raise_new_gap()
+            raise
+        self._raise_new_gap()
+
+    def take_gaps(self) -> list[Gap]:
+        handled, self._handled = self._handled, []
+        return [*handled, *(Gap(reason, detail) for reason, detail in gaps.take())]
+
+    def _raise_new_gap(self) -> None:
+        if new := [Gap(reason, detail, handled=True) for reason, detail in gaps.take()]:
+            self._handled += new
+            raise NotEmulated(new[0].reason)
+
+    def _installation(self, backend: str | None) -> Installation:
+        with _raised_as(SetupError):
+            triton = _code_generator(backend) in _TRITON_BACKENDS
+            return Installation.prepare(dataclasses.replace(self._machine, triton=triton))
+
+
+def _code_generator(backend: str | None) -> str | None:
+    if backend == backends.INDUCTOR:
+        return backends.our_name(os.environ.get(BACKEND_VARIABLE) or DEFAULT_BACKEND)
+    return backend
+
+
+@contextlib.contextmanager
+def _raised_as(kind: type[SetupError]) -> Iterator[None]:
+    try:
+        yield
+    except EmulatorError as error:
+        raise kind(str(error)) from error

@@ -1,0 +1,1 @@
+"""Builds what the emulator needs, once, in the user's cache. Nothing here imports torch."""

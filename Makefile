@@ -2,27 +2,42 @@
 PYTHON ?= python3
 VENV ?= .venv
 ARGS ?=
+# By default the cards if this machine has any, else the emulator, else the simulator.
+TARGET ?=
 BACKEND ?= ascendc
+TORCH_INDEX ?= https://download.pytorch.org/whl/cpu
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 LOWEST_TESTS := tests/plugin/test_options.py tests/reports/test_junit_file.py tests/conformance/test_strategies.py
 
 # Looks without importing: importing torch_npu fails on the very machines that need a diagnosis.
 HAS_TORCH_NPU := $(shell $(PYTHON) -c "import importlib.util as u; print('yes' * bool(u.find_spec('torch_npu')))")
+HAS_CARD := $(wildcard /dev/davinci[0-9]* /usr/local/Ascend/driver /sys/module/drv_davinci_intf_host)
 
-.PHONY: conformance test lowest lint contract released-wheels clean
+.PHONY: conformance dependencies test lowest lint contract released-wheels clean
 
 ifeq ($(HAS_TORCH_NPU),yes)
-# The checkout's conftest.py can load the plugin, so pip runs only if something is missing. It leaves torch alone.
-NEEDED := expecttest, hypothesis, junitparser, numpy, packaging, psutil, pytest, xdist
-conformance:
-	@$(PYTHON) -c "import $(NEEDED)" 2>/dev/null || $(PYTHON) -m pip install --disable-pip-version-check .
-	$(PYTHON) -m pytest --npu-target=ascend --npu-backend=$(BACKEND) -n auto $(ARGS)
+RUNNER := $(PYTHON)
+# The checkout's conftest.py can load the plugin, so pip runs only if something is missing or too old. It leaves torch alone.
+NEEDED := import expecttest, hypothesis, numpy, packaging, psutil, yaml; from junitparser import SystemErr; \
+	from pytest import version_tuple; assert version_tuple >= (8, 2); from xdist.workermanage import parse_tx_spec_config
+dependencies:
+	@$(PYTHON) -c "$(NEEDED)" 2>/dev/null || $(PYTHON) -m pip install --disable-pip-version-check .
 else
-conformance: $(READY)
-	@echo "$(PYTHON) has no torch_npu, so this runs on the simulator. It says nothing about Ascend hardware."
-	$(BIN)/python -m pytest --npu-target=sim --npu-backend=$(BACKEND) -n auto $(ARGS)
+RUNNER := $(BIN)/python
+dependencies: $(READY)
 endif
+
+conformance: dependencies
+	@target='$(or $(TARGET),$(if $(HAS_CARD),ascend))'; \
+	if [ -z "$$target" ]; then \
+		if PYTHONPATH=plugins$${PYTHONPATH:+:$$PYTHONPATH} $(RUNNER) -m npu_emulator; then target=emulator; else \
+			echo "The emulator cannot run here, for the reason above. This runs on the simulator, which tests no torch_npu."; \
+			target=sim; export TORCH_DEVICE_BACKEND_AUTOLOAD=0; \
+		fi; \
+	fi; \
+	set -x; $(RUNNER) -m pytest --npu-target=$$target --npu-backend=$(BACKEND) -n auto $(ARGS)
 
 test: $(READY)
 	$(BIN)/python -m pytest tests --ignore=tests/contract --ignore=tests/lowest -n auto --maxprocesses=8 --dist=loadfile $(ARGS)
@@ -33,8 +48,7 @@ lowest: $(VENV)/lowest/.ready
 
 $(VENV)/lowest/.ready: $(READY)
 	rm -rf $(@D)
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-warn-conflicts --target $(@D) \
-		$$($(BIN)/python tests/lowest/declared_versions.py)
+	$(PIP) --no-warn-conflicts --target $(@D) $$($(BIN)/python tests/lowest/declared_versions.py)
 	touch $@
 
 lint: $(READY)
@@ -42,7 +56,7 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-# The released torch_npu wheel, in an environment of its own, over a stand-in for CANN.
+# The released torch_npu wheel on the emulator: as the `emulator` target, and as an installation that `ascend` finds.
 contract: $(READY)
 	$(BIN)/python -m pytest tests/contract -n 2 --dist=loadfile $(ARGS)
 
@@ -50,9 +64,12 @@ contract: $(READY)
 released-wheels: $(READY)
 	$(BIN)/python tests/contract/released_wheels.py
 
+# torch_npu needs the CPU build of torch, and pip's usual index has a CUDA build.
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt torch -e ".[dev]"
+	$(PIP) --no-deps --retries 0 --timeout 10 --index-url $(TORCH_INDEX) -c constraints.txt torch \
+		|| echo "No CPU build of torch came from $(TORCH_INDEX), so pip takes the one that it finds elsewhere."
+	$(PIP) -c constraints.txt torch -e ".[dev]"
 	touch $@
 
 clean:

@@ -84,6 +84,13 @@ class Checker:
         """As `check_columns`, for a caller that wants every failure."""
         return self._failures(*self._examine(columns))
 
+    def pack_as_one_call(self, columns: Sequence[Sequence[Case]]) -> Finding | None:
+        """What compiled code gets wrong in this pack, in the form from which a repro script can be written."""
+        turns = range(max(map(len, columns), default=0))
+        calls = [joined([column[min(turn, len(column) - 1)] for column in columns]) for turn in turns]
+        findings = dataclasses.replace(self, evidence=Evidence()).findings([calls])
+        return next((finding for finding in findings if finding.compiled_with), None)
+
     def _examine(self, cases: Sequence[Sequence[Case]]) -> tuple[list[Trial], list[Finding]]:
         findings: list[Finding] = []
         columns = list(filter(None, (self._eager_trials(column, findings) for column in cases)))
@@ -161,7 +168,7 @@ class Checker:
                 self._check_pack(columns[len(columns) // 2 :], findings)
                 if len(findings) > known:
                     return
-                finding.anchor, finding.in_pack = None, self._as_one_call(columns, 0)
+                finding.anchor, finding.in_pack = None, self.pack_as_one_call(_repeatable_cases(columns))
                 finding.details.insert(0, f"Only when packed with {len(columns) - 1} other cases: each half compiles.")
             findings.append(finding)
             return
@@ -178,15 +185,8 @@ class Checker:
         if alone.compiled_deviations:
             return "It is also wrong when compiled alone."
         suspect.only_in_pack = True
-        suspect.in_pack = self._as_one_call(columns, next(each.index(suspect) for each in columns if suspect in each))
+        suspect.in_pack = self.pack_as_one_call(_repeatable_cases(columns))
         return f"It is right when compiled alone, and wrong only in its pack of {len(columns)} cases."
-
-    def _as_one_call(self, columns: list[list[Trial]], turn: int) -> Finding | None:
-        """The failure of a whole pack, in the form from which a repro script can be written."""
-        anchors = [column[min(turn, len(column) - 1)].anchor for column in columns]
-        pack = joined([anchor.case for anchor in anchors if not anchor.random])
-        findings = dataclasses.replace(self, evidence=Evidence()).findings([[pack]])
-        return next((finding for finding in findings if finding.compiled_with), None)
 
     def _run_pack(self, columns: list[list[Trial]]) -> None:
         assert self.backend is not None
@@ -262,3 +262,7 @@ class Checker:
             raise OutsideLimits(findings[0].summary)
         if not trials:
             raise CheckFailed(Outcome.FAIL, "there was no case to check")
+
+
+def _repeatable_cases(columns: list[list[Trial]]) -> list[list[Case]]:
+    return [[trial.anchor.case for trial in column] for column in columns if not column[0].anchor.random]

@@ -33,12 +33,22 @@ def on_host(tensor: Tensor) -> Tensor:
     return view_like(tensor, storage_at(storage.data_ptr(), storage.nbytes()))
 
 
+def write_values(place: Tensor, values: Tensor) -> None:
+    """As `copy_`, which refuses a place with a stride of 0. A kernel writes there all the same."""
+    distinct = tuple(slice(None) if stride else slice(1) for stride in place.stride())
+    place[distinct].copy_(values[distinct])
+
+
 @contextlib.contextmanager
 def plain_cpu_operators() -> Iterator[None]:
     """Hide the emulator's own arithmetic from the modes of the program that it serves."""
-    with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction(), torch._C._DisableAutocast():
-        with torch.no_grad():
-            yield
+    with (
+        torch._C._DisableTorchDispatch(),
+        torch._C.DisableTorchFunction(),
+        torch._C._DisableAutocast(),
+        torch.no_grad(),
+    ):
+        yield
 
 
 def never_traced(function: Function) -> Function:

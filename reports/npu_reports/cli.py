@@ -12,6 +12,7 @@ from pathlib import Path
 
 from npu_reports.baseline import write_baseline
 from npu_reports.collector import collector_paused
+from npu_reports.defects import defects_page, shipped_defects
 from npu_reports.diff import GROWTH, diff_runs
 from npu_reports.diff_formats import FORMATS
 from npu_reports.errors import ReportError
@@ -46,6 +47,7 @@ def _parser() -> argparse.ArgumentParser:
     _declare_baseline(commands.add_parser("baseline", help="write or update a file of known failures"))
     _declare_import(commands.add_parser("import", help="turn the skip lists of Ascend's CI into known failures"))
     _declare_render(commands.add_parser("render", help=f"rebuild {JUNIT} and {PAGE}, as after kill -9"))
+    _declare_defects(commands.add_parser("defects", help="write the known defects of torch_npu as a Markdown page"))
     return parser
 
 
@@ -144,6 +146,17 @@ def _declare_import(parser: argparse.ArgumentParser) -> None:
 def _import(options: argparse.Namespace) -> int:
     count = import_skip_lists(options.lists, options.output, keep_skipping=options.skip)
     _say(f"{options.output}: {counted(count, 'entry')} imported")
+    return 0
+
+
+def _declare_defects(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("-o", "--output", required=True, type=Path, metavar="FILE")
+    parser.set_defaults(command=_defects)
+
+
+def _defects(options: argparse.Namespace) -> int:
+    with replacing(options.output) as file:
+        file.write(defects_page(shipped_defects()).encode())
     return 0
 
 

@@ -72,11 +72,11 @@ class Expectations:
     def judge(self, result: Result) -> Result:
         """The result as the run reports it."""
         entry = self.match(result.id, result.backend)
-        if entry is None and result.outcome in FAILURES and self.emulator_only:
-            if found := self.emulator_only.find(result.id, result.backend):
-                reason = found[0].reason
-                message = f"{result.message} (known from the emulator, not yet from a card: {one_line(reason)})"
-                return dataclasses.replace(result, message=message.lstrip(), reason=reason)
+        is_unlisted_failure = entry is None and result.outcome in FAILURES
+        if is_unlisted_failure and self.emulator_only and (found := self.emulator_only.find(result.id, result.backend)):
+            reason = found[0].reason
+            message = f"{result.message} (known from the emulator, not yet from a card: {one_line(reason)})"
+            return dataclasses.replace(result, message=message.lstrip(), reason=reason)
         return apply_expectation(result, entry)
 
     def match(self, test_id: str, backend: str | None) -> Entry | None:

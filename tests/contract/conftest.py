@@ -1,14 +1,15 @@
-"""The contract tests run the released torch_npu wheel, in an environment of its own, on a stand-in for CANN."""
+"""The contract tests run the released torch_npu wheel, in an environment of its own, on the emulator's runtime."""
 
 import os
 from contextlib import closing
 
 import pytest
+from forks import ForkServer
 from stand_in import StandIn
-from stand_in.forks import ForkServer
 
 _SETTINGS = (
     "ASCEND_",
+    "NPU_EMULATOR_",
     "STAND_IN_",
     "TASK_QUEUE_",
     "TORCH_NPU_",

@@ -19,7 +19,7 @@ from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
 from typing import Any
 
-from stand_in.environment import StandIn
+from stand_in import StandIn
 
 _SECONDS = 300
 
@@ -32,7 +32,7 @@ class ForkServer:
         with theirs:
             self._server = subprocess.Popen(
                 [stand_in.python, "-m", __name__, str(theirs.fileno())],
-                env=stand_in.environment({"PYTHONPATH": str(Path(__file__).resolve().parents[1])}),
+                env=stand_in.environment({"PYTHONPATH": str(Path(__file__).resolve().parent)}),
                 pass_fds=[theirs.fileno()],
             )
 

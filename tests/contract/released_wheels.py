@@ -12,8 +12,8 @@ import sys
 from pathlib import Path
 
 from stand_in import StandIn, StandInError
-from stand_in.cache import cached, run_step
 
+from npu_emulator.setup.cache import cached, run_step
 from npu_reports.journal import read_journal
 from npu_reports.outcomes import Outcome
 
@@ -34,10 +34,10 @@ def python_with_torch() -> Path:
         print("Installing torch 2.10.0 from conda-forge, once.", file=sys.stderr)
         channel = ("--override-channels", "--channel=conda-forge")
         create = ("micromamba", "create", "--yes", "--quiet", f"--prefix={folder / 'env'}", *channel)
-        run_step("install torch, which needs micromamba", *create, *FROM_CONDA)
-        needs = ("pytest", "pytest-xdist", "hypothesis", "junitparser", "expecttest", "packaging", "psutil")
+        run_step("Cannot install torch. This needs micromamba.", *create, *FROM_CONDA)
+        needs = ("pytest", "pytest-xdist", "hypothesis", "junitparser", "expecttest", "packaging", "psutil", "pyyaml")
         pip = (folder / "env/bin/python", "-m", "pip", "install", "--quiet")
-        run_step("install pytest", *pip, f"--constraint={CHECKOUT / 'constraints.txt'}", *needs)
+        run_step("Cannot install pytest.", *pip, f"--constraint={CHECKOUT / 'constraints.txt'}", *needs)
 
     return cached("conda", FROM_CONDA, install) / "env/bin/python"
 

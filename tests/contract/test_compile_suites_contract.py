@@ -50,7 +50,7 @@ import pytest
 
 @pytest.fixture(autouse=True)
 def faulty_kernels(npu_device, monkeypatch):
-    import stand_in_fused as fused
+    from npu_emulator.eager import fused
 
     rms_norm = fused.npu_rms_norm
     monkeypatch.setitem(fused.KERNELS, "npu_rms_norm", lambda input, gamma, epsilon: rms_norm(input, gamma, 1e-6))

@@ -79,7 +79,7 @@ def test_a_legacy_load_onto_a_card_leaves_a_module_on_the_host(released):
 
 @pytest.mark.parametrize("file", ["torch_npu_serialization.toml", "torch_npu_copies.toml"])
 def test_every_shipped_pattern_excuses_a_real_failure(released, file):
-    listing = Listing(read_entries(KNOWN / file), {"target": "ascend", "torch_npu": "2.13.0"})
+    listing = Listing(read_entries(KNOWN / file), {"target": "emulator", "torch_npu": "2.13.0"})
     excused = [test for test, result in released.run.results.items() if result.outcome is Outcome.EXPECTED]
     assert listing.items
     assert [pattern for _, pattern in listing.unused(excused)] == []

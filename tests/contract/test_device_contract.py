@@ -35,7 +35,10 @@ def card_sizes():
 
 def test_a_process_is_pinned_to_its_cards_in_any_order(on_wheel):
     pinning = TARGET.process_environment([3, 1], None)
-    assert on_wheel(card_sizes, STAND_IN_CARDS="4", STAND_IN_MEMORY_MB="100,200,300,400", **pinning) == [200, 400]
+    assert on_wheel(card_sizes, NPU_EMULATOR_CARDS="4", NPU_EMULATOR_MEMORY_MB="100,200,300,400", **pinning) == [
+        200,
+        400,
+    ]
 
 
 def memory_story():
@@ -133,7 +136,7 @@ def refusals():
 
 def test_the_wheels_refusals_are_unsupported(stand_in):
     script = "import test_device_contract as test; print(repr(test.refusals()))"
-    variables = {"STAND_IN_HOST_KERNELS": "0", "TORCH_NPU_FALLBACK_CPU_DISABLE": "1"}
+    variables = {"NPU_EMULATOR_HOST_KERNELS": "0", "TORCH_NPU_FALLBACK_CPU_DISABLE": "1"}
     run = stand_in.run("-c", script, cwd=Path(__file__).parent, **variables)
     assert run.returncode == 0, run.stderr
     errors = ast.literal_eval(run.stdout.splitlines()[-1])
@@ -186,7 +189,7 @@ OLDER_CHIP = {"torch.bfloat16": limits.BFLOAT16, "nonfinite": limits.SATURATION}
     ids=["first 910", "310P", "310B", "A2", "A3", "A5"],
 )
 def test_limits_of_each_chip(on_wheel, chip, its_own):
-    assert on_wheel(declared_limits, STAND_IN_SOC=chip) == EVERY_CHIP | its_own
+    assert on_wheel(declared_limits, NPU_EMULATOR_SOC=chip) == EVERY_CHIP | its_own
 
 
 def test_saturation_that_the_user_chose_is_a_limit(on_wheel):

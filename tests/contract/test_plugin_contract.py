@@ -139,7 +139,11 @@ def run_pytest(stand_in, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def pinned(run_pytest):
-    machine = {"STAND_IN_CARDS": "4", "STAND_IN_MEMORY_MB": "100,200,300,400", "ASCEND_RT_VISIBLE_DEVICES": "1,3"}
+    machine = {
+        "NPU_EMULATOR_CARDS": "4",
+        "NPU_EMULATOR_MEMORY_MB": "100,200,300,400",
+        "ASCEND_RT_VISIBLE_DEVICES": "1,3",
+    }
     return run_pytest(PINNING, "-n", "auto", "--npu-timeout=120", **machine)  # `auto` has to find the target too
 
 
@@ -232,7 +236,7 @@ def test_eager_tests_go_on_without_a_toolchain_and_note_cpu_fallbacks(no_toolcha
 
 
 def test_the_doctor_describes_the_machine_and_a_missing_toolchain(run_pytest):
-    doctor = run_pytest("", "--npu-doctor", "--npu-backend=ascendc", STAND_IN_MEMORY_MB="512,2048")
+    doctor = run_pytest("", "--npu-doctor", "--npu-backend=ascendc", NPU_EMULATOR_MEMORY_MB="512,2048")
     for words in ("target: ascend", "Ascend910B4", "torch_npu: 2.13.0", "cann: 8.5.0", "512", "card 1", "stand-in"):
         assert words in doctor.output
     assert "PROBLEM: The ascendc backend lacks CANN's autofuse" in doctor.output
@@ -240,7 +244,7 @@ def test_the_doctor_describes_the_machine_and_a_missing_toolchain(run_pytest):
 
 
 def test_a_card_that_the_run_leaves_out_is_not_opened(run_pytest):
-    doctor = run_pytest("", "--npu-doctor", "--npu-backend=none", "--npu-cards=1", STAND_IN_MEMORY_MB="512,2048")
+    doctor = run_pytest("", "--npu-doctor", "--npu-backend=none", "--npu-cards=1", NPU_EMULATOR_MEMORY_MB="512,2048")
     assert "card 1:" in doctor.output
     assert "card 0:" not in doctor.output
 

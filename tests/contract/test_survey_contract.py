@@ -42,10 +42,10 @@ def survey_from_controller(stand_in, **variables):
 def test_a_sound_machine(stand_in):
     survey = survey_from_controller(
         stand_in,
-        STAND_IN_CARDS="4",
-        STAND_IN_MEMORY_MB="100,200,300,400",
-        STAND_IN_SOC="Ascend910_9391",
-        STAND_IN_CANN="9.0.0",
+        NPU_EMULATOR_CARDS="4",
+        NPU_EMULATOR_MEMORY_MB="100,200,300,400",
+        NPU_EMULATOR_SOC="Ascend910_9391",
+        NPU_EMULATOR_CANN="9.0.0",
         ASCEND_RT_VISIBLE_DEVICES="1,3",
     )
     assert (survey.problems, survey.warnings) == ([], [])
@@ -71,7 +71,7 @@ def quick_survey():
 
 def test_a_quick_survey_starts_no_card_and_loads_no_backend(on_wheel, tmp_path):
     trace = tmp_path / "trace"
-    survey, initialised, backend_loaded = on_wheel(quick_survey, STAND_IN_TRACE=str(trace))
+    survey, initialised, backend_loaded = on_wheel(quick_survey, NPU_EMULATOR_TRACE=str(trace))
     assert (survey.cards, survey.memory, survey.chip) == ([0, 1], [], "Ascend910B4")
     assert not initialised
     assert not backend_loaded
@@ -100,7 +100,7 @@ def wheel_counts(values):
 
 def test_our_visibility_rules_are_the_wheels(on_wheel):
     values = ["".join(text) for length in range(6) for text in itertools.product("0258,- ", repeat=length)]
-    counts = on_wheel(wheel_counts, values, STAND_IN_CARDS="8")
+    counts = on_wheel(wheel_counts, values, NPU_EMULATOR_CARDS="8")
     assert set(counts) == {0, 1, 2, 3}
     assert [value for value, count in zip(values, counts, strict=True) if len(visible_cards(value, 8)) != count] == []
 
@@ -117,8 +117,8 @@ def survey_and_activation():
 @pytest.mark.parametrize(
     ("variables", "words"),
     [
-        ({"STAND_IN_CARDS": "0"}, "No Ascend card"),
-        ({"STAND_IN_CARDS": "0", VARIABLE: "0"}, "No Ascend card"),
+        ({"NPU_EMULATOR_CARDS": "0"}, "No Ascend card"),
+        ({"NPU_EMULATOR_CARDS": "0", VARIABLE: "0"}, "No Ascend card"),
         ({VARIABLE: ""}, "hides every card: it is empty"),
         ({VARIABLE: "1,0"}, f"Set {VARIABLE}=0,1"),
         ({VARIABLE: "2"}, "there is no card 2"),
@@ -134,7 +134,7 @@ def test_no_visible_card_is_a_problem(on_wheel, variables, words):
 
 
 def test_a_list_that_drops_cards_is_a_warning(on_wheel):
-    survey, activation_errors = on_wheel(survey_and_activation, STAND_IN_CARDS="4", **{VARIABLE: "1-3"})
+    survey, activation_errors = on_wheel(survey_and_activation, NPU_EMULATOR_CARDS="4", **{VARIABLE: "1-3"})
     assert (survey.cards, survey.problems, activation_errors) == ([1], [], [])
     (warning,) = survey.warnings
     assert f"Set {VARIABLE}=1,2,3" in warning

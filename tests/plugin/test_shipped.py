@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 CHECKOUT = Path(__file__).parents[2]
-PACKAGES = {"npu_conformance", "npu_reports", "npu_sim", "npu_suites", "pytest_npu"}
+PACKAGES = {"npu_conformance", "npu_emulator", "npu_reports", "npu_sim", "npu_suites", "pytest_npu"}
 TANH = "npu_suites/test_ops.py::test_eager[tanh-float32]"
 
 
@@ -70,7 +70,7 @@ def test_a_bare_checkout_runs_under_the_same_ids_and_collects_without_samples(la
     assert done.status == 0
 
 
-def test_the_wheel_holds_the_five_packages_and_their_data(tmp_path):
+def test_the_wheel_holds_the_packages_and_their_data(tmp_path):
     subprocess.run(
         [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=CHECKOUT, check=True
     )
@@ -91,7 +91,8 @@ def test_the_wheel_holds_the_five_packages_and_their_data(tmp_path):
     [
         ("reports/npu_reports", set()),
         ("plugins/npu_sim", {"torch"}),
-        ("conformance/npu_conformance", {"torch", "npu_reports", "npu_sim"}),
+        ("plugins/npu_emulator", {"torch"}),
+        ("conformance/npu_conformance", {"torch", "npu_reports", "npu_sim", "npu_emulator"}),
         ("plugins/pytest_npu", {"torch", "pytest", "npu_reports", "npu_conformance"}),
     ],
 )
@@ -104,6 +105,7 @@ def test_imports_point_one_way(package, may_import):
                     [node.module or ""] if isinstance(node, ast.ImportFrom) else [each.name for each in node.names]
                 )
                 roots = {module.partition(".")[0] for module in modules}
-                assert "npu_sim" not in roots or "npu_sim" in package or path.name == "sim.py"
+                for device in ("sim", "emulator"):
+                    assert f"npu_{device}" not in roots or f"npu_{device}" in package or path.name == f"{device}.py"
                 imported |= roots
     assert imported & {*PACKAGES, "torch", "pytest"} - {Path(package).name} == may_import

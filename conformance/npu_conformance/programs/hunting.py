@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from npu_conformance import compiling
+from npu_conformance.cases import Case
 from npu_conformance.checking import Checker, Evidence
 from npu_conformance.programs.generating import programs
 from npu_conformance.programs.program import Program
@@ -46,7 +47,7 @@ class Hunt:
             if known := self._known(program):
                 known.repeats += 1
             else:
-                self.defects.append(self._explained(program, finding))
+                self.defects.append(self._explained(program, finding, pack))
 
     def search(self, theme: str, seed: int, seconds: float) -> None:
         """Programs that hold a defect already found are passed over, so that the time goes to new ones."""
@@ -79,13 +80,14 @@ class Hunt:
     def _known(self, program: Program) -> Defect | None:
         return next((defect for defect in self.defects if defect.program.features <= program.features), None)
 
-    def _explained(self, program: Program, finding: Finding) -> Defect:
+    def _explained(self, program: Program, finding: Finding, pack: Sequence[Program]) -> Defect:
         if not self.shrinks:
             return Defect(program, finding)
         if not (alone := self._alone(program)):
-            return Defect(
-                program, dataclasses.replace(finding, anchor=None), "It is right alone, and wrong in its pack."
-            )
+            columns = [each.cases("the program") for each in pack]
+            in_pack = _for_columns(self.checker, columns).pack_as_one_call(columns)
+            finding = dataclasses.replace(finding, anchor=None, in_pack=in_pack)
+            return Defect(program, finding, "It is right alone, and wrong in its pack.")
         for _ in range(_SHRINKING_ROUNDS):
             if not (simpler := self._simpler_failure(program, alone.outcome)):
                 break
@@ -114,14 +116,18 @@ class Hunt:
     @staticmethod
     def _failures(checker: Checker, pack: Sequence[Program], names: list[str]) -> list[tuple[Program, Finding]]:
         columns = [program.cases(name) for program, name in zip(pack, names, strict=True)]
-        dynamic = None if any(len(column) > 1 for column in columns) else False
-        findings = dataclasses.replace(checker, dynamic=dynamic, confirms=False).findings(columns)
+        findings = _for_columns(checker, columns).findings(columns)
         compiling.forget_compiled_code()
         owners = {case.name: program for program, column in zip(pack, columns, strict=True) for case in column}
         failures: dict[Program, Finding] = {}
         for finding in sorted(findings, key=lambda finding: -SEVERITY[finding.outcome]):
             failures.setdefault(owners.get(finding.summary.partition(":")[0], pack[0]), finding)
         return list(failures.items())
+
+
+def _for_columns(checker: Checker, columns: Sequence[Sequence[Case]]) -> Checker:
+    dynamic = None if any(len(column) > 1 for column in columns) else False
+    return dataclasses.replace(checker, dynamic=dynamic, confirms=False)
 
 
 def _described(defect: Defect) -> list[str]:

@@ -1,4 +1,4 @@
-"""Runs one ASCIR graph on device memory, a whole tensor at a time. Each load and store is checked against its buffer."""
+"""Runs one ASCIR graph on device memory, a whole tensor at a time. Each load and store has a bounds check."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from npu_emulator import gaps
 from npu_emulator.ascendc.graph import PRODUCTS, Graph, Node
 from npu_emulator.ascendc.operators import ELEMENTWISE, REDUCING
 from npu_emulator.errors import KernelFault
-from npu_emulator.host_memory import CPU, storage_at
+from npu_emulator.host_memory import CPU, storage_at, write_values
 
 _compiled = functools.cache(lambda text: compile(text, "<size>", "eval"))
 
@@ -35,9 +35,7 @@ class Launch:
         for node in self._graph.nodes:  # after every load, because an output may be an input too
             if node.kind == "Output":
                 store = self._nodes[node.operands[0]]
-                place = self._memory(node, store)
-                distinct = tuple(slice(None) if stride else slice(1) for stride in place.stride())
-                place[distinct].copy_(values[store.name][distinct])
+                write_values(self._memory(node, store), values[store.name])
 
     def _evaluate(self, node: Node, values: dict[str, Tensor]) -> Tensor:
         match node.kind:

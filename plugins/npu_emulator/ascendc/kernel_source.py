@@ -22,7 +22,8 @@ TOP_N_SOURCE = """#ifdef __cplusplus
 #include <string>
 #include <vector>
 extern "C" int64_t GenerateTopnSolutions(std::vector<std::map<std::string, std::string>> &, int64_t,
-        std::vector<AutofuseTilingData> &tilings, std::vector<int64_t> &workspaces, std::vector<int64_t> &blocks, void *) {
+        std::vector<AutofuseTilingData> &tilings, std::vector<int64_t> &workspaces,
+        std::vector<int64_t> &blocks, void *) {
     tilings.push_back({1}), workspaces.push_back(0), blocks.push_back(1);
     return 0;
 }

@@ -14,7 +14,7 @@ from torch._ops import OpOverload
 
 from npu_emulator import gaps, native, streams
 from npu_emulator.errors import NotEmulated
-from npu_emulator.host_memory import CPU, on_host, view_like
+from npu_emulator.host_memory import CPU, on_host, view_like, write_values
 
 _WRITTEN_UNDECLARED = ("running_mean", "running_var")  # batch norm's schemas do not mark these as written
 _BASE_FORMATS = (0, 1, 2, 27, 30)
@@ -31,6 +31,7 @@ class CpuCall:
         self.result: Any = None
         self._error: Exception | None = None
         self._op, self._on_cpu = op, on_cpu
+        self._is_backward = "_backward" in op.name()
         self._views: dict[int, Tensor] = {}
         self._copies: dict[int, Tensor] = {}
         self._has_run = False
@@ -75,23 +76,33 @@ class CpuCall:
             self.raise_if_it_failed()
             values = [*(self._copies[id(each)] for each in self._written), *_leaves(self.result)]
             for place, value in zip(places, values, strict=False):
-                if _fits(place, value) and value.numel():
-                    assert place is not None
-                    distinct = tuple(slice(None) if stride else slice(1) for stride in place.stride())
-                    place[distinct].copy_(value.reshape(place.shape)[distinct])
+                if place is not None and isinstance(value, Tensor):
+                    self._write(place, value)
+            for place in places[len(values) :]:  # only a backward kernel would read these
+                if place is not None:
+                    place.zero_()
 
         streams.run_or_capture(fill)
         if not self._has_run:
             return True
         values = _leaves(self.result)
-        # A later output may be for the backward operator alone, and in the wheel's own form, such as a mask of bits.
         for ours, theirs in zip(returned[1:], values[1:], strict=False):
-            is_tensor = isinstance(ours, Tensor) and isinstance(theirs, Tensor)
-            if is_tensor and (ours.shape, ours.dtype) != (theirs.shape, theirs.dtype):
-                ours.untyped_storage().cpu_form = theirs
+            if isinstance(ours, Tensor) and isinstance(theirs, Tensor) and _is_in_another_form(ours, theirs):
+                ours.untyped_storage().cpu_form = theirs  # type: ignore[attr-defined]
         main = [*zip(written, (self._copies[id(each)] for each in self._written), strict=True)]
         main += zip(returned[:1], values, strict=False)
-        return all(_fits(ours, theirs) for ours, theirs in main if isinstance(theirs, Tensor))
+        return self._is_backward or all(_fits(ours, theirs) for ours, theirs in main if isinstance(theirs, Tensor))
+
+    def _write(self, place: Tensor, value: Tensor) -> None:
+        """A place of another size is left as it is: that size is the wheel's answer, and the caller sees it."""
+        if place.numel() == value.numel():
+            write_values(place, value.reshape(place.shape))
+        # Autograd sums a gradient over the axes that its input was broadcast along, unless the kernel has done so.
+        elif self._is_backward and _expands_to(place, value):
+            write_values(place, value.sum_to_size(place.shape))
+        elif self._is_backward and _expands_to(value, place):
+            sizes = (1,) * (place.dim() - value.dim()) + value.shape
+            write_values(place.zero_()[tuple(map(slice, sizes))], value.reshape(sizes))
 
     def raise_if_it_failed(self) -> None:
         """The wrapper accepted a call that the CPU cannot compute. Only CANN knows what becomes of it."""
@@ -108,7 +119,7 @@ class CpuCall:
     def _host_argument(self, value: Any) -> Any:
         if isinstance(value, Tensor) and value.layout == torch.strided:
             if id(value) not in self._views:
-                cpu_form = getattr(value.untyped_storage(), "cpu_form", None)
+                cpu_form = getattr(value.untyped_storage(), "cpu_form", None) if self._is_backward else None
                 self._views[id(value)] = on_host(value) if cpu_form is None else cpu_form
             return self._views[id(value)]
         if isinstance(value, torch.Generator):
@@ -174,6 +185,16 @@ def _written(op: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> l
 
 def _fits(place: Any, value: Any) -> bool:
     return isinstance(place, Tensor) and isinstance(value, Tensor) and place.numel() == value.numel()
+
+
+def _expands_to(small: Tensor, large: Tensor) -> bool:
+    pairs = zip(reversed(small.shape), reversed(large.shape), strict=False)
+    return small.dim() <= large.dim() and large.numel() > 0 and all(size in (1, other) for size, other in pairs)
+
+
+def _is_in_another_form(ours: Tensor, theirs: Tensor) -> bool:
+    """Indices and masks for the backward operator may be in the wheel's own form, such as one bit for each element."""
+    return not theirs.is_floating_point() and (ours.shape, ours.dtype) != (theirs.shape, theirs.dtype)
 
 
 def _address(tensor: Tensor) -> int:

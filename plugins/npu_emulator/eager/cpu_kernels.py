@@ -10,6 +10,10 @@ from torch import Tensor
 from torch._ops import OpOverload
 
 from npu_emulator.eager.cpu_call import numbers_as_tensors
+from npu_emulator.eager.fused import gradients
+
+# torch_npu saves a mean and a deviation in float32 for a 16-bit input. The CPU's backward kernels refuse that mixture.
+_TAKE_FLOAT32_STATISTICS = ("native_layer_norm_backward", "native_group_norm_backward", "native_batch_norm_backward")
 
 
 def for_aten(name: str, op: OpOverload) -> Callable[..., Any]:
@@ -17,11 +21,45 @@ def for_aten(name: str, op: OpOverload) -> Callable[..., Any]:
         with numbers_as_tensors():
             return torch._C._dispatch_call_boxed(op._handle, *args, **kwargs)
 
+    if name in _TAKE_FLOAT32_STATISTICS:
+        return lambda *args, **kwargs: call(*map(_at_least_float32, args), **kwargs)
     return _matmul_backward if name == "matmul_backward" else call
 
 
 def npu_operators() -> Iterator[tuple[OpOverload, Callable[..., Any]]]:
-    yield from ()
+    """The operators of the `npu` namespace that aten's autograd formulas call on this wheel."""
+    for name, on_cpu in _BACKWARD_OPERATORS.items():
+        packet = getattr(torch.ops.npu, name, None)
+        if packet and torch._C._dispatch_has_kernel_for_dispatch_key(f"npu::{name}", "PrivateUse1"):
+            yield packet.default, on_cpu
+
+
+def _at_least_float32(value: Any) -> Any:
+    return value.float() if isinstance(value, Tensor) and value.dtype in (torch.float16, torch.bfloat16) else value
+
+
+def _backward_of(forward: Callable[..., Tensor], position: int = 0) -> Callable[..., Tensor]:
+    """For an operator that takes the output's gradient and then the arguments of `forward`."""
+
+    def backward(gradient: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        def of_one_argument(x: Tensor) -> Tensor:
+            return forward(*wide[:position], x, *wide[position + 1 :], **kwargs)
+
+        wide = list(map(_at_least_float32, args))
+        return gradients(of_one_argument, gradient, wide[position])[0]
+
+    return backward
+
+
+_BACKWARD_OPERATORS = {
+    "l1_loss_backward": _backward_of(torch.ops.aten.l1_loss),
+    "kl_div_backward": _backward_of(torch.kl_div),
+    "kl_div_target_backward": _backward_of(torch.kl_div, position=1),
+    "npu_binary_cross_entropy_with_logits_backward": _backward_of(torch.binary_cross_entropy_with_logits),
+    "npu_renorm_backward": _backward_of(torch.renorm),
+    "repeat_interleave_backward_int": _backward_of(torch.repeat_interleave),
+    "repeat_interleave_backward_tensor": _backward_of(torch.repeat_interleave),
+}
 
 
 def _matmul_backward(

@@ -1,8 +1,7 @@
 """The `npu_*` operators on the host, from PyTorch's own functions. They share no code with the suite's references.
 
-Each takes the arguments of the wheel's schema, by name and with the wheel's defaults. It computes in float64 and
-returns what the wheel's meta kernel describes, so shapes and dtypes are the wheel's too. An argument that a kernel
-does not implement is an error unless it has its default.
+Each takes the arguments of the wheel's schema, by name and with the wheel's defaults. It computes in float64, and
+the wheel's wrapper decides shapes and dtypes. An argument that a kernel does not implement must have its default.
 """
 
 from __future__ import annotations
@@ -13,13 +12,24 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch.utils._pytree import tree_map_only
+from torch import Tensor
 
 from npu_emulator.errors import NotEmulated
 
 KERNELS: dict[str, Callable[..., Any]] = {}
 # Autograd passes these to the backward operators, most of which recompute instead.
-_SAVED_RESULTS = frozenset({"rstd", "gelu", "softmax_max", "softmax_sum", "softmax_in", "attention_in", "numels"})
+_SAVED_RESULTS = {
+    "rstd",
+    "gelu",
+    "softmax_max",
+    "softmax_sum",
+    "softmax_in",
+    "attention_in",
+    "seed",
+    "offset",
+    "numels",
+}
+_NO_EFFECT_HERE = {"inner_precise"}  # a choice between speed and precision
 
 
 def operators() -> Iterator[tuple[torch._ops.OpOverload, Callable[..., Any]]]:
@@ -38,45 +48,31 @@ def _on_cpu(name: str, op: torch._ops.OpOverload) -> Callable[..., Any]:
     def call(*args: Any, **kwargs: Any) -> Any:
         given = {**defaults, **dict(zip(defaults, args, strict=False)), **kwargs}
         taken = inspect.signature(KERNELS[name]).parameters
-        for key in given.keys() - taken.keys() - _SAVED_RESULTS:
-            if isinstance(given[key], torch.Tensor) or given[key] != defaults[key]:
+        ignored = _SAVED_RESULTS | _NO_EFFECT_HERE
+        if given.get("sparse_mode") in (2, 3):  # a causal mode takes the place of the band
+            ignored |= {"next_tockens", "next_tokens"}
+        for key in given.keys() - taken.keys() - ignored:
+            if isinstance(given[key], Tensor) or given[key] != defaults[key]:
                 raise NotEmulated(f"the argument {key}")
-        values = KERNELS[name](**{key: _double(given[key]) for key in taken})
-        meta_args, meta_kwargs = tree_map_only(torch.Tensor, lambda tensor: tensor.to("meta"), (args, kwargs))
-        # The wheel's meta kernel for this one contradicts its schema, which an eager call on a card never meets.
-        described = given["input"] if name == "npu_geglu_grad" else op(*meta_args, **meta_kwargs)
-        if isinstance(described, torch.Tensor):
-            return _as_described(values, described)
-        values = [*values, *[None] * (len(described) - len(values))]
-        return tuple(map(_as_described, values, described))
+        return KERNELS[name](**{key: _double(given[key]) for key in taken})
 
     return call
 
 
 def _double(value: Any) -> Any:
-    return value.detach().double() if isinstance(value, torch.Tensor) and value.is_floating_point() else value
-
-
-def _as_described(value: torch.Tensor | None, described: Any) -> Any:
-    """A result that nothing here computes is left zero."""
-    if not isinstance(described, torch.Tensor):
-        return described
-    if value is None:
-        return torch.zeros(described.shape, dtype=described.dtype)
-    if value.shape != described.shape:
-        raise RuntimeError(f"emulator: the meta kernel gives {described.shape}, and the host kernel {value.shape}")
-    return value.detach().to(described.dtype).contiguous()
+    return value.detach().double() if isinstance(value, Tensor) and value.is_floating_point() else value
 
 
 def _into_out(compute: Callable[..., Any]) -> Callable[..., Any]:
-    def call(*args: Any, out: list[torch.Tensor], workspace: Any = None, **kwargs: Any) -> Any:
-        pairs = zip(out, compute(*args, **kwargs), strict=True)
-        return tuple(place.copy_(value) if value.numel() else place for place, value in pairs)
+    def call(*args: Any, out: list[Tensor], workspace: Any = None, **kwargs: Any) -> Any:
+        for place, value in zip(out, compute(*args, **kwargs), strict=False):
+            place.copy_(value)
+        return out
 
     return call
 
 
-def _workspace(*args: Any, **kwargs: Any) -> torch.Tensor:
+def _workspace(*args: Any, **kwargs: Any) -> Tensor:
     return torch.zeros(32, dtype=torch.uint8)
 
 
@@ -85,7 +81,7 @@ def _kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     return function
 
 
-def _gradients(function: Callable[..., torch.Tensor], gradient: torch.Tensor, *inputs: torch.Tensor) -> Any:
+def gradients(function: Callable[..., Tensor], gradient: Tensor, *inputs: Tensor) -> Any:
     # A kernel runs below autograd, which has to be let back in.
     keys = torch._C.DispatchKey
     with (
@@ -98,7 +94,7 @@ def _gradients(function: Callable[..., torch.Tensor], gradient: torch.Tensor, *i
 
 
 @_kernel
-def npu_rms_norm(input, gamma, epsilon):
+def npu_rms_norm(input: Tensor, gamma: Tensor, epsilon: float) -> Any:
     rows = input.reshape(-1, gamma.numel())
     rstd = 1 / torch.sqrt(torch.linalg.vecdot(rows, rows) / gamma.numel() + epsilon)
     kept = input.shape[: input.dim() - gamma.dim()] + (1,) * gamma.dim()
@@ -106,7 +102,7 @@ def npu_rms_norm(input, gamma, epsilon):
 
 
 @_kernel
-def npu_rms_norm_backward(dy, input, gamma, rstd):
+def npu_rms_norm_backward(dy: Tensor, input: Tensor, gamma: Tensor, rstd: Tensor) -> Any:
     """It is given rstd in place of epsilon."""
     normal, scaled = input * rstd, dy * gamma
     along = (scaled * normal).mean(tuple(range(-gamma.dim(), 0)), keepdim=True)
@@ -114,35 +110,35 @@ def npu_rms_norm_backward(dy, input, gamma, rstd):
 
 
 @_kernel
-def npu_add_rms_norm(x1, x2, gamma, epsilon):
+def npu_add_rms_norm(x1: Tensor, x2: Tensor, gamma: Tensor, epsilon: float) -> Any:
     return *npu_rms_norm(x1 + x2, gamma, epsilon), x1 + x2
 
 
 @_kernel
-def npu_swiglu(input, dim):
+def npu_swiglu(input: Tensor, dim: int) -> Any:
     first, second = input.tensor_split(2, dim)
     return F.silu(first) * second
 
 
 @_kernel
-def npu_swiglu_backward(grad_output, input, dim):
-    return _gradients(lambda x: npu_swiglu(x, dim), grad_output, input)[0]
+def npu_swiglu_backward(grad_output: Tensor, input: Tensor, dim: int) -> Any:
+    return gradients(lambda x: npu_swiglu(x, dim), grad_output, input)[0]
 
 
 @_kernel
-def npu_geglu(input, dim, approximate, activate_left):
+def npu_geglu(input: Tensor, dim: int, approximate: int, activate_left: bool) -> Any:
     halves = input.tensor_split(2, dim)
     activated = F.gelu(halves[not activate_left], approximate=("none", "tanh")[approximate])
     return halves[activate_left] * activated, activated
 
 
 @_kernel
-def npu_geglu_grad(grad_output, input, dim, approximate, activate_left):
-    return _gradients(lambda x: npu_geglu(x, dim, approximate, activate_left)[0], grad_output, input)[0]
+def npu_geglu_grad(grad_output: Tensor, input: Tensor, dim: int, approximate: int, activate_left: bool) -> Any:
+    return gradients(lambda x: npu_geglu(x, dim, approximate, activate_left)[0], grad_output, input)[0]
 
 
 @_kernel
-def npu_rotary_mul(input, r1, r2, rotary_mode):
+def npu_rotary_mul(input: Tensor, r1: Tensor, r2: Tensor, rotary_mode: str) -> Any:
     size = input.shape[-1]
     turn = torch.zeros(size, size, dtype=input.dtype)
     for pair in range(size // 2):
@@ -152,43 +148,56 @@ def npu_rotary_mul(input, r1, r2, rotary_mode):
 
 
 @_kernel
-def npu_rotary_mul_backward(grad, input, r1, r2, rotary_mode):
-    return _gradients(lambda *tensors: npu_rotary_mul(*tensors, rotary_mode), grad, input, r1, r2)
+def npu_rotary_mul_backward(grad: Tensor, input: Tensor, r1: Tensor, r2: Tensor, rotary_mode: str) -> Any:
+    return gradients(lambda *tensors: npu_rotary_mul(*tensors, rotary_mode), grad, input, r1, r2)
 
 
 @_kernel
-def npu_fast_gelu(input):
+def npu_fast_gelu(input: Tensor) -> Any:
     return F.silu(1.702 * input) / 1.702
 
 
 @_kernel
-def npu_fast_gelu_backward(grad, input):
-    return _gradients(npu_fast_gelu, grad, input)[0]
+def npu_fast_gelu_backward(grad: Tensor, input: Tensor) -> Any:
+    return gradients(npu_fast_gelu, grad, input)[0]
 
 
 @_kernel
-def npu_scaled_masked_softmax(x, mask, scale):
+def npu_scaled_masked_softmax(x: Tensor, mask: Tensor, scale: float) -> Any:
     return torch.where(mask, -10_000.0, x * scale).softmax(-1)
 
 
 @_kernel
-def npu_scaled_masked_softmax_backward(y_grad, y, mask, scale, fixed_triu_mask):
+def npu_scaled_masked_softmax_backward(
+    y_grad: Tensor, y: Tensor, mask: Tensor, scale: float, fixed_triu_mask: bool
+) -> Any:
     return torch._softmax_backward_data(y_grad, y, -1, y.dtype) * scale * ~mask
 
 
 @_kernel
-def npu_moe_gating_top_k_softmax(x, k):
+def npu_moe_gating_top_k_softmax(x: Tensor, k: int) -> Any:
     return x.softmax(-1).topk(k)
 
 
 @_kernel
-def npu_dynamic_quant(input, smooth_scales):
+def npu_dynamic_quant(input: Tensor, smooth_scales: Tensor | None) -> Any:
     smoothed = input if smooth_scales is None else input * smooth_scales
     largest = torch.linalg.vector_norm(smoothed, torch.inf, -1)
     return torch.floor(127 * smoothed / largest.unsqueeze(-1) + 0.5), largest / 127
 
 
-def _attention(query, key, value, heads, layout, scale, mask, sparse_mode, query_lengths, key_lengths):
+def _attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    heads: int,
+    layout: str,
+    scale: float,
+    mask: Any,
+    sparse_mode: int,
+    query_lengths: Any,
+    key_lengths: Any,
+) -> Any:
     """One padded batch and one mask. Packed sequences are a batch of one, whose mask keeps them apart."""
     given, wanted = layout.split("_")[0], layout.split("_")[-1]
     size = query.shape[-1] // (heads if given.endswith("H") else 1)
@@ -232,26 +241,59 @@ def _attention(query, key, value, heads, layout, scale, mask, sparse_mode, query
 
 @_kernel
 def npu_fusion_attention(
-    query, key, value, head_num, input_layout, scale, atten_mask, sparse_mode, actual_seq_qlen, actual_seq_kvlen
-):
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    head_num: int,
+    input_layout: str,
+    scale: float,
+    atten_mask: Tensor | None,
+    sparse_mode: int,
+    actual_seq_qlen: Any,
+    actual_seq_kvlen: Any,
+) -> Any:
     settings = head_num, input_layout, scale, atten_mask, sparse_mode, actual_seq_qlen, actual_seq_kvlen
     return _attention(query, key, value, *settings)[:1]
 
 
 @_kernel
 def npu_fusion_attention_grad(
-    query, key, value, dy, head_num, input_layout, scale_value, atten_mask, sparse_mode, actual_seq_qlen,
-    actual_seq_kvlen, prefix,
-):  # fmt: skip
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    dy: Tensor,
+    head_num: int,
+    input_layout: str,
+    scale_value: float,
+    atten_mask: Tensor | None,
+    sparse_mode: int,
+    actual_seq_qlen: Any,
+    actual_seq_kvlen: Any,
+    prefix: Any,
+) -> Any:
     settings = head_num, input_layout, scale_value, atten_mask, sparse_mode, actual_seq_qlen, actual_seq_kvlen
-    return _gradients(lambda *tensors: _attention(*tensors, *settings)[0], dy, query, key, value)
+    return gradients(lambda *tensors: _attention(*tensors, *settings)[0], dy, query, key, value)
+
+
+# scaled_dot_product_attention calls these.
+KERNELS.update(npu_fusion_attention_v3=npu_fusion_attention, npu_fusion_attention_grad_v3=npu_fusion_attention_grad)
 
 
 @_kernel
 def npu_fused_infer_attention_score_v2(
-    query, key, value, num_query_heads, num_key_value_heads, input_layout, softmax_scale, atten_mask, sparse_mode,
-    actual_seq_qlen, actual_seq_kvlen, return_softmax_lse,
-):  # fmt: skip
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    num_query_heads: int,
+    num_key_value_heads: int,
+    input_layout: str,
+    softmax_scale: float,
+    atten_mask: Tensor | None,
+    sparse_mode: int,
+    actual_seq_qlen: Any,
+    actual_seq_kvlen: Any,
+    return_softmax_lse: bool,
+) -> Any:
     if "H" in input_layout:
         expected = query.shape[-1] // num_query_heads * (num_key_value_heads or num_query_heads)
         if key.shape[-1] != expected:
@@ -262,8 +304,18 @@ def npu_fused_infer_attention_score_v2(
 
 @_kernel
 def npu_fused_infer_attention_score(
-    query, key, value, num_heads, num_key_value_heads, input_layout, scale, atten_mask, sparse_mode,
-    actual_seq_lengths, actual_seq_lengths_kv, softmax_lse_flag,
-):  # fmt: skip
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    num_heads: int,
+    num_key_value_heads: int,
+    input_layout: str,
+    scale: float,
+    atten_mask: Tensor | None,
+    sparse_mode: int,
+    actual_seq_lengths: Any,
+    actual_seq_lengths_kv: Any,
+    softmax_lse_flag: bool,
+) -> Any:
     settings = input_layout, scale, atten_mask, sparse_mode, actual_seq_lengths, actual_seq_lengths_kv, softmax_lse_flag
     return npu_fused_infer_attention_score_v2(query, key, value, num_heads, num_key_value_heads, *settings)

@@ -103,6 +103,8 @@ def _watched(op: OpOverload, key: str, on_cpu: Callable[..., Any]) -> Callable[.
                     return result
                 if isinstance(cpu.result, bool):  # equal reads its answer back from an empty kernel
                     return cpu.result
+                if key == _AUTOGRAD:
+                    _distrust_backward(op, result)
                 if not cpu.write_into(args, kwargs, result):
                     if callers_launches == _UNWATCHED:
                         cpu.raise_if_it_failed()
@@ -113,6 +115,17 @@ def _watched(op: OpOverload, key: str, on_cpu: Callable[..., Any]) -> Callable[.
                 swap_launches(callers_launches)
 
     return kernel
+
+
+def _distrust_backward(op: OpOverload, result: Any) -> None:
+    """The operators inside this wrapper ran on void values, and have saved those for the backward pass."""
+
+    def record_gap(gradients: Any) -> None:
+        raise gaps.record(gaps.NO_CPU_KERNEL, f"the backward pass of {op}")
+
+    for output in result if isinstance(result, (list, tuple)) else [result]:
+        if isinstance(output, torch.Tensor) and output.grad_fn:
+            output.grad_fn.register_prehook(record_gap)
 
 
 def _without_the_wrapper(cpu: CpuCall, device: torch.device) -> torch.Tensor:

@@ -17,7 +17,7 @@ _LIBRARY = "libascendcl.so"
 # already loaded is found by name, with no LD_LIBRARY_PATH.
 _ALIASES = ("hccl", "acl_op_compiler", "ge_runner", "graph", "acl_tdt_channel", "ascend_hal", "opapi", "nnopbase")
 _LINKED_SYMBOL = re.compile(r"^\s*U ((?:acl|rt[A-Z]|Msprof|Hccl)\w*)$", re.MULTILINE)
-_KERNEL_NAME = re.compile(rb"\b(aclnn\w+)GetWorkspaceSize\0")
+_KERNEL_NAME = re.compile(rb"\b(acl\w+)GetWorkspaceSize\0")
 # Without these, torch_npu converts private formats through the older interface, which csrc/formats.c computes.
 _LEFT_OUT = ("aclnnNpuFormatCast",)
 _MISSING_FUNCTION = '__attribute__((weak)) int {0}() {{ TRACE; return not_emulated("serve a call to CANN", "{0}"); }}\n'

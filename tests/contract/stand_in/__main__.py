@@ -33,7 +33,7 @@ def main() -> None:
 
     try:
         mutations = [stand_in.Mutation(*words) for words in options.mutate]
-        environment = stand_in.StandIn.create(options.python, options.wheel, mutations).environment()
+        environment = stand_in.StandIn.create(options.python, options.wheel, mutations, ascendc=True).environment()
         os.execvpe(options.command[0], options.command, environment)
     except stand_in.StandInError as error:
         sys.exit(str(error))

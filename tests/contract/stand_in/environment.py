@@ -1,4 +1,4 @@
-"""A virtual environment that sees the wheel, this checkout, and the packages of a base Python, in that order."""
+"""A virtual environment that sees the emulator's site folder, this checkout, and a base Python's packages, in order."""
 
 from __future__ import annotations
 
@@ -10,17 +10,29 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from stand_in.cache import cached, run_step
-from stand_in.cann import build_cann
-from stand_in.wheel import PINNED_VERSION, Mutation, install_wheel, mutate_wheel
+from npu_emulator.setup.cache import cached, run_step
+from stand_in.mutations import Mutation, mutated
 
+PINNED_VERSION = "2.13.0"
 CHECKOUT = Path(__file__).resolve().parents[3]
-_STARTUP = Path(__file__).resolve().with_name("site")
-_DESCRIBE_PYTHON = """
+_DEFAULTS = {"TASK_QUEUE_ENABLE": "0", "NPU_EMULATOR_MEMORY_MB": "1024", "NPU_EMULATOR_CANN": "8.5.0"}
+# The base Python runs this, because the wheel and the runtime must suit its torch.
+_PREPARE = """
 import importlib.util, json, site, sys
-torch = importlib.util.find_spec("torch") or sys.exit("This Python has no torch.")
-folders = [site.getusersitepackages()] * bool(site.ENABLE_USER_SITE) + site.getsitepackages()
-print(json.dumps([sys.version, sys.prefix, torch.origin, folders]))
+sys.path.insert(0, sys.argv[1])
+from npu_emulator import EmulatorError, Machine
+from npu_emulator.setup.cache import cached, pip_install
+from npu_emulator.setup.installation import Installation
+try:
+    made = Installation.prepare(Machine(wheel=sys.argv[2]))
+    folders = ([site.getusersitepackages()] if site.ENABLE_USER_SITE else []) + site.getsitepackages()
+    if not importlib.util.find_spec("yaml"):
+        install = lambda folder: pip_install("Cannot install pyyaml, which torch_npu imports.", folder, "pyyaml")
+        folders.append(str(cached("yaml", sys.version, install)))
+except EmulatorError as error:
+    sys.exit(str(error))
+paths = [made.machine.wheel, made.site, made.toolchains[0], made.compile_cache()]
+print(json.dumps([sys.version, list(map(str, paths)), folders, made.environment()]))
 """
 
 
@@ -28,24 +40,33 @@ print(json.dumps([sys.version, sys.prefix, torch.origin, folders]))
 class StandIn:
     python: Path
     wheel: Path  # the folder that holds the torch_npu package
-    cann: Path
-    base_prefix: Path
+    variables: Mapping[str, str]  # those that CANN's set_env.sh would set
+    compile_cache: Path
 
     @classmethod
     def create(
-        cls, python: str = sys.executable, version: str = PINNED_VERSION, mutations: Sequence[Mutation] = ()
+        cls,
+        python: str = sys.executable,
+        version: str = PINNED_VERSION,
+        mutations: Sequence[Mutation] = (),
+        ascendc: bool = False,
     ) -> StandIn:
-        """`python` must have pip and the CPU build of the torch that this version of the wheel is for."""
-        release, prefix, torch, base_folders = json.loads(run_step("use this Python", python, "-c", _DESCRIBE_PYTHON))
-        wheel = install_wheel(python, version)
-        cann = build_cann(wheel)
+        """`python` must have pip and the CPU build of the wheel's torch. No backend has a toolchain unless asked."""
+
+        def prepare(wheel: str | Path) -> list:
+            failure = f"Cannot set up the emulator for {python}."
+            return json.loads(run_step(failure, python, "-c", _PREPARE, CHECKOUT / "plugins", wheel))
+
+        prepared = prepare(version)
         if mutations:
-            wheel = mutate_wheel(wheel, mutations)
-        folders = [_STARTUP, *(CHECKOUT / name for name in ("conformance", "plugins", "reports", "suites"))]
+            prepared = prepare(mutated(Path(prepared[1][0]), mutations))
+        release, (package, site, autofuse, compile_cache), base_folders, variables = prepared
+        ours = [Path(__file__).resolve().with_name("site")]
+        ours += [CHECKOUT / name for name in ("conformance", "plugins", "reports", "suites")]
         lines = [
-            *map(str, folders),
+            *map(str, [site, *([autofuse] if ascendc else []), *ours]),
             *(f"import site; site.addsitedir({folder!r})" for folder in base_folders),
-            "import stand_in_startup",
+            "import npu_emulator.import_hooks; npu_emulator.import_hooks.install()",
         ]
         files = {
             "stand_in.pth": "\n".join(lines) + "\n",
@@ -55,30 +76,28 @@ class StandIn:
         }
 
         def build(folder: Path) -> None:
-            run_step("make a virtual environment", python, "-m", "venv", "--without-pip", folder)
+            run_step("Cannot make a virtual environment.", python, "-m", "venv", "--without-pip", folder)
             (packages,) = folder.glob("lib/python*/site-packages")
-            # Links, not path entries: the wheel looks for its acl.json in a torch_npu folder beside torch's.
-            for entry in (*wheel.iterdir(), Path(torch).parent):
-                (packages / entry.name).symlink_to(entry)
             for name, text in files.items():
                 (packages / name).parent.mkdir(exist_ok=True)
                 (packages / name).write_text(text)
 
-        return cls(cached("venv", (release, wheel, torch, files), build) / "bin/python", wheel, cann, Path(prefix))
+        kept = ("ASCEND_HOME_PATH", "ASCEND_OPP_PATH", "LD_LIBRARY_PATH", "NPU_EMULATOR_WHEEL")
+        python_in_venv = cached("venv", (release, files), build) / "bin/python"
+        return cls(python_in_venv, Path(package).parent, {name: variables[name] for name in kept}, Path(compile_cache))
 
     def environment(self, changes: Mapping[str, str | None] | None = None) -> dict[str, str]:
         """This process's variables, as sourcing CANN's set_env.sh would leave them. None unsets one."""
-        libraries = [str(self.cann / "lib64")]
-        if (self.base_prefix / "conda-meta").is_dir():
-            libraries.append(str(self.base_prefix / "lib"))  # conda keeps libtorch there
+        given = {**os.environ, **(changes or {})}
+        renamed = {"NPU_EMULATOR_" + name[9:]: value for name, value in given.items() if name.startswith("STAND_IN_")}
         variables = {
-            "TASK_QUEUE_ENABLE": "0",
+            **_DEFAULTS,
+            "TORCHINDUCTOR_CACHE_DIR": str(self.compile_cache),
             **os.environ,
-            "ASCEND_HOME_PATH": str(self.cann),
-            "ASCEND_OPP_PATH": str(self.cann / "opp"),
-            "LD_LIBRARY_PATH": _prepended("LD_LIBRARY_PATH", *libraries),
-            "PATH": _prepended("PATH", str(self.python.parent)),
+            **self.variables,
+            "PATH": os.pathsep.join([str(self.python.parent), *os.get_exec_path()]),
             **(changes or {}),
+            **renamed,
         }
         return {name: value for name, value in variables.items() if value is not None}
 
@@ -95,7 +114,3 @@ class StandIn:
             text=True,
             errors="replace",
         )
-
-
-def _prepended(variable: str, *folders: str) -> str:
-    return os.pathsep.join(filter(None, [*folders, os.environ.get(variable)]))

@@ -68,6 +68,7 @@ def operator(name: str) -> Feature:
     return Feature(name, is_in)
 
 
+PACKAGE = Feature("package", lambda wheel: True)
 AUTOLOAD = Feature("autoload entry point", _mentions("__init__.py", "def _autoload"))
 BACKEND_OPTION = Feature("npu_backend option", lambda wheel: wheel.takes_backend_option)
 LAZY_SET_UP = Feature("lazy compiler set-up", _mentions("utils/_dynamo.py", "def _lazy_dynamo_setup"))

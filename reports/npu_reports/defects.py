@@ -1,0 +1,115 @@
+"""The known defects of torch_npu, from the shipped expectations, and the Markdown page that describes them."""
+
+from __future__ import annotations
+
+import functools
+import textwrap
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from npu_reports.caveats import SILENT
+from npu_reports.expectations import shipped_entries
+from npu_reports.expectations_file import Entry
+from npu_reports.text import counted
+
+PROGRAM_PREAMBLE = """\
+import torch
+import torch.nn.functional as F
+import torch_npu
+from torch.testing import assert_close
+
+device = "npu"
+"""
+_INTRODUCTION = """\
+# Known defects of torch_npu
+
+<!-- Written by `npu-report defects -o docs/torch-npu-defects.md`. Edit reports/npu_reports/known/ instead. -->
+
+This page lists {total}, of which {silent} give a wrong result with no error. Each has a minimal program, and its
+cause in the source.
+
+**None has been seen on an Ascend card.** They were found with the released, unmodified wheel on
+[pytest-npu's emulator](emulator.md), where the CPU computes the values of CANN's kernels. Where a wrapper passes a
+wrong dtype or size to a kernel, a real CANN may raise an error in place of the wrong result.
+
+Paths that start with `op_plugin/` are in Ascend/op-plugin at 517f2e7d, and those that start with `torch_npu/csrc/` in
+Ascend/pytorch at 9e73e708a. Other paths are in the `torch_npu` package of the 2.13.0 wheel.
+
+## Running a program
+
+Each program follows these lines. It raises or crashes while its defect is there.
+
+```python
+{preamble}```
+
+For a compile backend, set `TORCHINDUCTOR_NPU_BACKEND` to its name, which is `default` for `triton`. With pytest-npu:
+
+```sh
+python -m npu_emulator --backend ascendc -- python program.py                           # one program, with no card
+pytest --pyargs npu_suites -m defects --npu-level=standard --npu-backend=ascendc,triton  # all of them, on your cards
+```
+"""
+_CONDITIONS_SHOWN = {"torch_npu": "torch_npu", "chip": "Chip", "cann": "CANN"}
+
+
+@dataclass(frozen=True)
+class Defect:
+    """An entry that has a program. Further entries of the same defect repeat its reason."""
+
+    entry: Entry
+
+    @property
+    def name(self) -> str:
+        return self.entry.name
+
+    @property
+    def program(self) -> str:
+        return self.entry.program
+
+    @property
+    def outcomes(self) -> tuple[str, ...]:
+        return self.entry.outcomes
+
+    @property
+    def backends(self) -> tuple[str, ...]:
+        return self.entry.conditions.get("backend", ())
+
+    @property
+    def is_silent(self) -> bool:
+        return any(outcome in self.outcomes for outcome in SILENT)
+
+    @property
+    def area(self) -> str:
+        return " and ".join(f"`{name}`" for name in self.backends if name != "inductor") or "Eager mode"
+
+
+@functools.cache
+def shipped_defects() -> list[Defect]:
+    return [Defect(entry) for entry in shipped_entries() if entry.program]
+
+
+def defects_page(defects: Sequence[Defect]) -> str:
+    silent = sum(defect.is_silent for defect in defects)
+    parts = [_INTRODUCTION.format(total=counted(len(defects), "defect"), silent=silent, preamble=PROGRAM_PREAMBLE)]
+    for area in dict.fromkeys(defect.area for defect in defects):
+        parts.append(f"## {area}\n")
+        ours = sorted((defect for defect in defects if defect.area == area), key=lambda defect: not defect.is_silent)
+        parts += [part for defect in ours for part in _section(defect)]
+    return "\n".join(parts)
+
+
+def _section(defect: Defect) -> Iterator[str]:
+    entry = defect.entry
+    facts = ["**Silent wrong result**" if defect.is_silent else f"Outcome: {', '.join(defect.outcomes)}"]
+    for key, title in _CONDITIONS_SHOWN.items():
+        if key in entry.conditions:
+            facts.append(f"{title}: " + ", ".join(f"`{value}`" for value in entry.conditions[key]))
+    yield f"### {defect.name}\n"
+    yield _paragraph(". ".join(facts) + ".")
+    yield _paragraph(entry.reason)
+    yield f"```python\n{defect.program}\n```\n"
+    yield _paragraph(f"Cause: {entry.cause}")
+
+
+def _paragraph(text: str) -> str:
+    return textwrap.fill(text, 120, break_long_words=False, break_on_hyphens=False) + "\n"

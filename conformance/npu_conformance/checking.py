@@ -161,20 +161,22 @@ class Checker:
             self._run_pack(columns)
         except Exception as error:
             finding = self._compiled_error(error, columns[0][0])
-            if len(columns) > 1:
-                # Halve it, so that one case that does not compile leaves no other unchecked.
-                known = len(findings)
-                self._check_pack(columns[: len(columns) // 2], findings)
-                self._check_pack(columns[len(columns) // 2 :], findings)
-                if len(findings) > known:
-                    return
-                finding.anchor, finding.in_pack = None, self.pack_as_one_call(_repeatable_cases(columns))
-                finding.details.insert(0, f"Only when packed with {len(columns) - 1} other cases: each half compiles.")
-            findings.append(finding)
+        else:
+            suspects = [trial for column in columns for trial in column if trial.compiled_deviations]
+            if self.confirms and len(columns) > 1 and suspects:
+                suspects[0].remark = self._verdict_alone(suspects[0], columns)
             return
-        suspects = [trial for column in columns for trial in column if trial.compiled_deviations]
-        if self.confirms and len(columns) > 1 and suspects:
-            suspects[0].remark = self._verdict_alone(suspects[0], columns)
+        # Outside the except block, or each further error would have this one as its cause.
+        if len(columns) > 1:
+            # Halve it, so that one case that does not compile leaves no other unchecked.
+            known = len(findings)
+            self._check_pack(columns[: len(columns) // 2], findings)
+            self._check_pack(columns[len(columns) // 2 :], findings)
+            if len(findings) > known:
+                return
+            finding.anchor, finding.in_pack = None, self.pack_as_one_call(_repeatable_cases(columns))
+            finding.details.insert(0, f"Only when packed with {len(columns) - 1} other cases: each half compiles.")
+        findings.append(finding)
 
     def _verdict_alone(self, suspect: Trial, columns: list[list[Trial]]) -> str:
         alone = dataclasses.replace(suspect, compiled=None)

@@ -63,8 +63,8 @@ def declare(parser: pytest.Parser) -> None:
 
 
 def _given(config: pytest.Config, name: str) -> Any:
-    """Before pytest 9.1, `config.option` lacks a plugin's options until the first conftest files have loaded."""
-    return config.getoption(key(name), getattr(config.known_args_namespace, key(name), None))
+    """Until the first conftest files have loaded, `config.option` has no value for it, and before pytest 9.1 no key."""
+    return config.getoption(key(name), None) or getattr(config.known_args_namespace, key(name), None)
 
 
 def from_command_line(config: pytest.Config, name: str) -> list[str]:

@@ -8,6 +8,7 @@ import torch
 from npu_conformance.cases import Case
 from npu_conformance.comparing import Compare, compile_watched
 from npu_conformance.errors import CheckFailed, OutsideLimits
+from npu_conformance.targets.ascend import AscendTarget
 
 
 def faithful(graph, inputs):
@@ -201,3 +202,40 @@ def test_only_a_declared_limit_skips(checker, monkeypatch):
     with pytest.raises(OutsideLimits, match="too long"):
         checker.check(cases_of(torch.sin, 3))
     assert "no case" in str(failure_of(checker.check, []))
+
+
+def test_the_error_of_a_pack_is_not_given_as_the_cause_of_a_case(backend_that):
+    def raises_its_sizes(graph, inputs):
+        raise ValueError(f"sizes {[len(each) for each in inputs]}")
+
+    failure = failure_of(backend_that(raises_its_sizes).check, cases_of(torch.sin, 1, 2))
+    assert failure.summary == "size 1: compiled code raised ValueError: sizes [1]"
+
+
+def test_an_error_in_compare_instead_is_not_the_devices(checker):
+    def failure_with(function):
+        pointed_at = lambda indices, x: x.gather(0, indices)  # noqa: E731
+        case = Case("case", function, (torch.randn(3),), reference=torch.argsort, compare_instead=pointed_at)
+        return failure_of(checker.check, [case])
+
+    wrong_dtype = failure_with(lambda x: x.argsort().to(torch.int8))
+    assert (wrong_dtype.outcome, wrong_dtype.summary) == (
+        "wrong-eager",
+        "case: eager output has dtype torch.int8, not torch.int64",
+    )
+    unexplained = failure_with(lambda x: x.argsort() + 7)
+    assert unexplained.outcome == "fail"
+    assert "compare_instead raised RuntimeError" in unexplained.summary
+
+
+def test_a_limit_that_only_the_error_states_skips(checker, monkeypatch):
+    def refuses(x):
+        raise RuntimeError("NPU contiguous operator only supported contiguous memory format.")
+
+    monkeypatch.setattr(checker.target, "limit_in", AscendTarget().limit_in)
+    with pytest.raises(OutsideLimits, match="channels_last"):
+        checker.check([Case("case", refuses, (torch.ones(2),), reference=torch.neg)])
+    assert (
+        failure_of(checker.check, [Case("case", lambda x: 1 / 0, (torch.ones(2),), reference=torch.neg)]).outcome
+        == "error-eager"
+    )

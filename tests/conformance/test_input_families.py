@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from sympy import primefactors
 
 from npu_conformance.cases import named_tensors
 from npu_conformance.operators import Inputs, all_operators, traits
@@ -34,6 +35,18 @@ def test_the_inner_axis_of_a_product_grows_in_both_operands():
 def test_an_argument_that_repeats_a_length_follows_it():
     cases = inputs("nn.functional.layer_norm").sizes()
     assert any(case.args[1][-1] > 1000 for case in cases)
+
+
+@pytest.mark.parametrize("name", ["fft.fft", "fft.irfft", "fft.hfftn"])
+def test_a_long_fourier_transform_has_no_large_prime_factor(name):
+    cases = inputs(name).sizes()
+    lengths = {size for case in cases for each in (case.args[0], *cpu_outputs(case)) for size in each.shape}
+    assert max(max(primefactors(size)) for size in lengths if size > 2**16) <= 23
+
+
+def test_narrow_copy_is_written_to_a_dense_out_alone():
+    outs = [case.kwargs["out"] for case in inputs("narrow_copy").forms() if "out" in case.kwargs]
+    assert {out.is_contiguous() for out in outs} == {True}
 
 
 def test_indices_reach_the_far_end_of_a_long_axis():

@@ -10,6 +10,7 @@ from npu_conformance.cases import Case
 from npu_conformance.comparing import Compare
 from npu_conformance.errors import CheckFailed
 from npu_conformance.operators import all_operators
+from npu_conformance.programs import Hunt, fixed_programs
 from npu_conformance.repro import CannotReproduce, write_repro
 
 SPOILERS = {
@@ -56,6 +57,28 @@ def statuses(backend_that, tmp_path):
 def test_each_kind_of_defect(statuses, defect):
     x = torch.randn(5, 4).T[1:3].requires_grad_(defect == "gradient")
     assert statuses(defect, lambda checker: Compare(checker)(lambda x: torch.clone(x), x)) == (1, 0)
+
+
+@pytest.mark.parametrize("defect", ["value", "gradient", "error"])
+def test_a_failure_that_only_its_pack_shows(statuses, monkeypatch, defect):
+    spoil = SPOILERS[defect]
+    monkeypatch.setitem(SPOILERS, defect, lambda inputs, outputs: spoil(inputs, outputs) if inputs[1:] else outputs)
+    cases = [Case(str(size), torch.sin, (torch.randn(size, requires_grad=defect == "gradient"),)) for size in (2, 3)]
+    assert statuses(defect, lambda checker: checker.check(cases)) == (1, 0)
+
+
+def test_a_generated_program_that_is_wrong_only_in_its_pack(statuses, monkeypatch):
+    pack = fixed_programs("mutation", 1, 2)
+    most_inputs = max(len(program.cases("")[0].args) for program in pack)
+    spoil = SPOILERS["value"]
+    monkeypatch.setitem(SPOILERS, "value", lambda ins, outs: spoil(ins, outs) if len(ins) > most_inputs else outs)
+
+    def hunt(checker):
+        (hunt := Hunt(checker)).check(pack)
+        assert "wrong in its pack" in hunt.defects[0].remark
+        hunt.conclude()
+
+    assert statuses("value", hunt) == (1, 0)
 
 
 def test_an_error_in_the_backward_pass(statuses, monkeypatch):

@@ -22,8 +22,12 @@ def timed(command, folder, **variables):
 
 
 def on_simulator(folder, *arguments, **variables):
+    return on_target("sim", folder, *arguments, **variables)
+
+
+def on_target(target, folder, *arguments, **variables):
     """The seconds that a green run took, and its results."""
-    seconds = timed([sys.executable, "-m", "pytest", "--npu-target=sim", "-q", *arguments], folder, **variables)
+    seconds = timed([sys.executable, "-m", "pytest", f"--npu-target={target}", "-q", *arguments], folder, **variables)
     return seconds, list(read_journal(Path(folder, "npu-report/results.jsonl")).results.values())
 
 

@@ -189,7 +189,8 @@ class Anchor:
             return dataclasses.replace(item, dtype=dtype) if isinstance(item, TensorFacts) else item.to(dtype)
 
         parts = (reference.outputs, reference.values, reference.inputs)
-        return Observation(*({name: narrow(item) for name, item in part.items()} for part in parts))
+        outputs, values, inputs = ({name: narrow(item) for name, item in part.items()} for part in parts)
+        return Observation(outputs, values, inputs)
 
 
 def _probed(probes: list[Observation | None], label: str, size: int) -> Iterator[np.ndarray]:

@@ -159,7 +159,7 @@ def forget_compiled_code() -> None:
         graph_trees.reset_npugraph_trees()  # Dynamo's reset frees CUDA's graphs only
 
 
-def _clear_method_caches(scheduling: type) -> None:
+def _clear_method_caches(scheduling: Any) -> None:
     """A cached method, such as `candidate_tilings`, keeps the nodes that it was given, and their graph's constants."""
     for member in vars(scheduling).values():
         if clear := getattr(getattr(member, "__func__", member), "cache_clear", None):

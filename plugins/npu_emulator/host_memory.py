@@ -21,7 +21,7 @@ def storage_at(address: int, size: int) -> torch.UntypedStorage:
 
 def view_like(tensor: Tensor, storage: torch.UntypedStorage) -> Tensor:
     view = torch.empty(0, dtype=tensor.dtype, device=CPU)
-    view.set_(storage, tensor.storage_offset(), tensor.shape, tensor.stride())  # type: ignore[call-overload]
+    view.set_(storage, tensor.storage_offset(), tensor.shape, tensor.stride())
     view = view.conj() if tensor.is_conj() else view
     return torch._neg_view(view) if tensor.is_neg() else view
 

@@ -59,7 +59,7 @@ def test_import_does_not_load_the_compiler(npu_target: Target) -> None:
 @standard
 @pytest.mark.parametrize(
     "first",
-    ["torch_npu", "torch._dynamo", "torch._inductor.compile_fx", pytest.param("triton", marks=pytest.mark.unverified)],
+    ["torch_npu", "torch._dynamo", "torch._inductor.compile_fx", "triton"],
 )
 def test_import_order_does_not_matter(npu_target: Target, npu_device: torch.device, first: str) -> None:
     """Whichever is imported first, the device computes and Dynamo knows it."""

@@ -22,14 +22,15 @@ def write_to_diagonal(x):
 RIGHT = {
     "pointwise": lambda x: x * x - x,
     "reduction": lambda x: x - x.sum(1, keepdim=True),
-    "strided": lambda x: x.T[1::2] * 2 + x[:3],
+    "views": lambda x: x.T[1:4] * 2 + x[:3],
     "cat": lambda x: torch.cat([x * 2, x.exp()], 1),
 }
 WRONG = {
     "ascendc": {
         "write_to_diagonal": write_to_diagonal,
         "sum_on_the_other_axis": lambda x: x - x.sum(0).unsqueeze(1),
-        "amax_on_the_other_axis": lambda x: x * x.amax(1).unsqueeze(0),
+        "amax_on_the_other_axis": lambda x: x * x.amax(0).unsqueeze(1),
+        "strides_of_a_fallback": lambda x: x.T[1::2] * 2 + x[:3],
         "slice_of_a_pad": lambda x: pad(x, (0, 2))[:, -3:-1] + 1,
         "write_to_a_pad": lambda x: pad(x, (0, 2))[:, :3].add_(1),
         "index_of_a_pad": lambda x: pad(x, (0, 2))[:, 0] + 1,
@@ -54,7 +55,8 @@ def test_right_for_each_length(npu_compare):
         compare(RIGHT["reduction"], torch.randn(3, length))
 
 def test_right_with_a_constant(npu_compare):
-    npu_compare(lambda x: x * torch.tensor([float(at) for at in range(36)], device=x.device).view(6, 6), torch.randn(6, 6))
+    values = [float(at) for at in range(36)]
+    npu_compare(lambda x: x * torch.tensor(values, device=x.device).view(6, 6), torch.randn(6, 6))
 
 @pytest.mark.parametrize(("npu_backend", "name"), [(backend, name) for backend in WRONG for name in WRONG[backend]])
 def test_wrong(npu_compare, npu_backend, name):
@@ -79,7 +81,7 @@ def test_store_out_of_bounds(npu_compare, source_edit):
 
 @pytest.mark.npu_backends("triton")
 def test_result_depends_on_the_tiling(npu_compare, source_edit):
-    source_edit(lambda source: source.replace("tl_math.exp(tmp0)", "tl_math.exp(tmp0) + tl.program_id(0)"))
+    source_edit(lambda source: source.replace("exp(tmp0)", "exp(tmp0) + tl.program_id(0)"))
     npu_compare(lambda x: x.exp() + 4, torch.randn(4096))
 """
 SUBTRACT = """
@@ -108,7 +110,7 @@ def test_right_programs_pass_with_generated_kernels(programs):
 
 def test_npu_compare_flags_the_wheels_miscompilations(programs):
     wrong = {name: outcome for name, outcome in programs.outcomes.items() if name.startswith("test_wrong")}
-    assert len(wrong) == 12
+    assert len(wrong) == 13
     raising = {name for name in wrong if name.rpartition("-")[2].removesuffix("]") in RAISES}
     assert wrong == {name: "error-compiled" if name in raising else "wrong-compiled" for name in wrong}
 

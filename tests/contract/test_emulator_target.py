@@ -18,7 +18,8 @@ from pytest_npu import largeTensorTest
 
 @pytest.mark.parametrize("turn", range(2))
 def test_where(npu_device, record_property, turn):
-    record_property("machine", (torch.npu.device_count(), torch.npu.mem_get_info()[1] >> 20, torch.npu.get_device_name()))
+    npu = torch.npu
+    record_property("machine", (npu.device_count(), npu.mem_get_info()[1] >> 20, npu.get_device_name()))
     # Hold this worker until the other has begun, so that it cannot take both tests.
     Path(f"worker-{os.getpid()}").touch()
     while len(list(Path().glob("worker-*"))) < 2:
@@ -28,6 +29,7 @@ def test_right(npu_compare):
     layer = torch.nn.TransformerEncoderLayer(8, 2, 16, dropout=0.0, batch_first=True)
     npu_compare(layer, torch.randn(2, 5, 8, requires_grad=True))
     npu_compare(torch.nn.PReLU(3), torch.randn(2, 3, 4, requires_grad=True))
+    npu_compare(torch.nn.LogSigmoid(), torch.randn((), requires_grad=True))
     npu_compare(torch.matmul, torch.randn(4, 3, 8, requires_grad=True), torch.randn(4, 4, 8, 6, requires_grad=True))
     npu_compare(lambda x: (x[x > 0], x.nonzero(), x.round().unique()), torch.randn(6, 5))
 

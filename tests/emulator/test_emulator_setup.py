@@ -1,4 +1,4 @@
-"""Choosing a wheel and building the emulator: bad input, and builds that race or are killed. No real wheel is needed."""
+"""Choosing a wheel and building the emulator: bad input, and builds that race or are killed."""
 
 import importlib.machinery
 import os
@@ -130,6 +130,14 @@ def test_a_wheel_that_cannot_run_is_refused_with_the_way_out(tmp_path, torch_of,
 def test_a_torch_that_cannot_serve_is_refused(torch_of, build, said):
     with pytest.raises(EmulatorError, match=said):
         torch_of(**build)
+
+
+def test_a_copy_without_the_wheels_other_package_is_refused_for_triton(tmp_path, torch_of):
+    torch_of()
+    (lowerings := package_in(tmp_path) / "_inductor/lowering.py").parent.mkdir()
+    lowerings.write_text("from torchnpugen import aoti")
+    with pytest.raises(EmulatorError, match=r"import torchnpugen, which .* lacks"):
+        Installation.prepare(Machine(wheel=str(tmp_path), triton=True))
 
 
 def test_an_old_compiler_is_named(tmp_path, torch_of, monkeypatch):

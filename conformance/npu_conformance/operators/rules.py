@@ -192,6 +192,13 @@ _ROWS: list[tuple[str, Rule]] = [
         "native_batch_norm _native_batch_norm_legit _batch_norm_with_update",
         Rule("the shape and dtype of the saved statistics differ between devices", change_case=_only_the_first_output),
     ),
+    (
+        "native_layer_norm",
+        Rule(
+            "for a 16-bit input the CPU saves its statistics in that type, and accelerators in float32",
+            change_case=lambda case: _only_the_first_output(case) if case.args[0].element_size() == 2 else case,
+        ),
+    ),
     ("lcm", Rule("a multiple that overflows has no defined result", change_case=_small_factors)),
     ("tensor_split", Rule("its indices must be on the CPU", change_case=_on_host(1))),
     (

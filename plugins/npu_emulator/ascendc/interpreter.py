@@ -87,7 +87,7 @@ class Launch:
         if min(strides, default=0) < 0:
             raise gaps.record(gaps.GENERATED_KERNEL, f"a {access.kind} with a negative stride")
         view = torch.empty(0, dtype=dtype, device=CPU)
-        return view.set_(storage_at(start, end - start), 0, sizes, strides)  # type: ignore[call-overload]
+        return view.set_(storage_at(start, end - start), 0, sizes, strides)
 
     def _number(self, expression: str) -> int:
         value = eval(_compiled(expression), {}, self._sizes)

@@ -55,7 +55,7 @@ def _shared_build(source: str, flags: list[str]) -> Path:
     def link(folder: Path) -> None:
         header = cached("wrapper-header", toolchain, precompile) / "header.hpp"
         (folder / "wrapper.cpp").write_text(text, "utf-8")
-        inputs = ("-include", header, folder / "wrapper.cpp", *linking)
+        inputs = ["-include", str(header), str(folder / "wrapper.cpp"), *linking]
         run_step(failure, *compiling, "-shared", *inputs, "-o", folder / "wrapper.so")
 
     return cached("wrappers/wrapper", (toolchain, text), link) / "wrapper.so"

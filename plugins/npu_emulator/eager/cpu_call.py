@@ -83,7 +83,7 @@ class CpuCall:
                     place.zero_()
 
         streams.run_or_capture(fill)
-        if not self._has_run:
+        if self._is_backward or not self._has_run:
             return True
         values = _leaves(self.result)
         for ours, theirs in zip(returned[1:], values[1:], strict=False):
@@ -91,7 +91,7 @@ class CpuCall:
                 ours.untyped_storage().cpu_form = theirs  # type: ignore[attr-defined]
         main = [*zip(written, (self._copies[id(each)] for each in self._written), strict=True)]
         main += zip(returned[:1], values, strict=False)
-        return self._is_backward or all(_fits(ours, theirs) for ours, theirs in main if isinstance(theirs, Tensor))
+        return all(_fits(ours, theirs) for ours, theirs in main if isinstance(theirs, Tensor))
 
     def _write(self, place: Tensor, value: Tensor) -> None:
         """A place of another size is left as it is: that size is the wheel's answer, and the caller sees it."""
@@ -193,8 +193,8 @@ def _expands_to(small: Tensor, large: Tensor) -> bool:
 
 
 def _is_in_another_form(ours: Tensor, theirs: Tensor) -> bool:
-    """Indices and masks for the backward operator may be in the wheel's own form, such as one bit for each element."""
-    return not theirs.is_floating_point() and (ours.shape, ours.dtype) != (theirs.shape, theirs.dtype)
+    """What is saved for the backward operator may be in the wheel's own form: a mask of bits, padded, or empty."""
+    return ours.shape != theirs.shape or (ours.dtype != theirs.dtype and not theirs.is_floating_point())
 
 
 def _address(tensor: Tensor) -> int:

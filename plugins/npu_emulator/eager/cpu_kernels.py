@@ -53,8 +53,8 @@ def _backward_of(forward: Callable[..., Tensor], position: int = 0) -> Callable[
 
 _BACKWARD_OPERATORS = {
     "l1_loss_backward": _backward_of(torch.ops.aten.l1_loss),
-    "kl_div_backward": _backward_of(torch.kl_div),
-    "kl_div_target_backward": _backward_of(torch.kl_div, position=1),
+    "kl_div_backward": _backward_of(torch.ops.aten.kl_div),
+    "kl_div_target_backward": _backward_of(torch.ops.aten.kl_div, position=1),
     "npu_binary_cross_entropy_with_logits_backward": _backward_of(torch.binary_cross_entropy_with_logits),
     "npu_renorm_backward": _backward_of(torch.renorm),
     "repeat_interleave_backward_int": _backward_of(torch.repeat_interleave),

@@ -272,7 +272,7 @@ def npu_fusion_attention_grad(
     prefix: Any,
 ) -> Any:
     settings = head_num, input_layout, scale_value, atten_mask, sparse_mode, actual_seq_qlen, actual_seq_kvlen
-    return gradients(lambda *tensors: _attention(*tensors, *settings)[0], dy, query, key, value)
+    return gradients(lambda q, k, v: _attention(q, k, v, *settings)[0], dy, query, key, value)
 
 
 # scaled_dot_product_attention calls these.

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import hashlib
-import importlib
+import importlib.util
 import os
 import sys
 from dataclasses import dataclass
@@ -22,6 +22,7 @@ PACKAGE = Path(__file__).resolve().parents[1]
 _SITE_MARK = "npu_emulator.site"  # sitecustomize.py knows our folders by it
 # ml_dtypes gives numpy a bfloat16. This release takes numpy 1 and 2.
 _TRITON_PACKAGES = ("triton-ascend==3.2.0", "pybind11", "ml_dtypes==0.5.*")
+_GENERATOR_PACKAGE = "torchnpugen"  # the wheel's other package
 _ENTRY_POINTS = "[torch.backends]\ntorch_npu = torch_npu:_autoload\n"
 
 
@@ -38,7 +39,10 @@ class Installation:
     def prepare(cls, machine: Machine) -> Installation:
         torch = Torch.installed()
         package = find_package(machine.wheel, torch)
-        toolchains = [_autofuse_folder(), *([_triton_folder()] if machine.triton else [])]
+        toolchains = [_autofuse_folder()]
+        if machine.triton:
+            _require_generator_package(package)
+            toolchains.append(_triton_folder())
         machine = dataclasses.replace(machine, wheel=str(package))
         return cls(machine, build_runtime(package), _site_folder(package, torch.folder), tuple(toolchains))
 
@@ -98,7 +102,7 @@ def _site_folder(package: Path, torch: Path) -> Path:
 
     def build(site: Path) -> None:
         _link_tree(package, site / "torch_npu")
-        if (generator := package.with_name("torchnpugen")).is_dir():  # the wheel's other package, for Triton
+        if (generator := package.with_name(_GENERATOR_PACKAGE)).is_dir():
             _link_tree(generator, site / generator.name)
         # torch_npu looks for its acl.json in a torch_npu folder beside torch's.
         (site / "torch").symlink_to(torch)
@@ -130,6 +134,18 @@ def _write_metadata(site: Path, package: Path) -> None:
     own = next(package.parent.glob("torch_npu*-info/entry_points.txt"), None)
     (folder / "entry_points.txt").write_text(own.read_text() if own else _ENTRY_POINTS)
     (folder / "METADATA").write_text(f"Metadata-Version: 2.1\nName: torch_npu\nVersion: {version}\n")
+
+
+def _require_generator_package(package: Path) -> None:
+    lowerings = package / "_inductor/lowering.py"
+    is_needed = lowerings.is_file() and _GENERATOR_PACKAGE.encode() in lowerings.read_bytes()
+    if is_needed and not (
+        package.with_name(_GENERATOR_PACKAGE).is_dir() or importlib.util.find_spec(_GENERATOR_PACKAGE)
+    ):
+        raise EmulatorError(
+            f"This torch_npu's Triton backends import {_GENERATOR_PACKAGE}, which {package.parent} lacks. Copy that "
+            "package of the wheel there too."
+        )
 
 
 def _autofuse_folder() -> Path:

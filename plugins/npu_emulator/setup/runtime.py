@@ -47,9 +47,9 @@ def build_runtime(package: Path) -> Path:
         failure = "Cannot compile the emulator's runtime. It needs gcc 10 or later: install that, or set CC to it."
         shared = (*c_compiler(), "-shared", "-fPIC", f"-I{_SOURCES}")
         run_step(failure, *shared, "-c", folder / "generated.c", "-o", folder / "generated.o")
-        sources = (*sorted(_SOURCES.glob("*.c")), folder / "generated.o", "-lm")
+        sources = [*sorted(_SOURCES.glob("*.c")), folder / "generated.o"]
         linking = ("-pthread", "-Wl,-Bsymbolic", f"-Wl,-soname,{_LIBRARY}")
-        run_step(failure, *shared, "-O2", *linking, *sources, "-o", folder / "lib64" / _LIBRARY)
+        run_step(failure, *shared, "-O2", *linking, *sources, "-lm", "-o", folder / "lib64" / _LIBRARY)
         for name in (f"lib{alias}.so" for alias in _ALIASES):
             linking = (f"-Wl,-soname,{name}", "-Wl,--no-as-needed,-rpath,$ORIGIN", f"-L{folder / 'lib64'}")
             run_step(failure, *shared, "-xc", os.devnull, *linking, "-lascendcl", "-o", folder / "lib64" / name)

@@ -59,7 +59,7 @@ def _scalar_dtype(name: str) -> np.dtype:
 def memory_of(tensor: torch.Tensor) -> np.ndarray:
     """The bytes of a tensor's whole storage. The array does not keep it alive."""
     storage = tensor.untyped_storage()
-    return np.frombuffer((ctypes.c_char * storage.nbytes()).from_address(storage.data_ptr() or 1), np.uint8)
+    return np.frombuffer(memoryview((ctypes.c_char * storage.nbytes()).from_address(storage.data_ptr() or 1)), np.uint8)
 
 
 def block(data: np.ndarray, dtype: Any) -> Any:

@@ -40,7 +40,10 @@ _UNSUPPORTED = re.compile(
 # A check for PyTorch's own developers, which torch_npu's copy of the lowerings fails.
 _ONLY_UNDER_CI = re.compile(r"make_fallback\(.*\): a decomposition exists")
 
-_ONLY_CONTIGUOUS = re.compile("NPU contiguous operator only supportt?ed contiguous memory format")
+_ONLY_CONTIGUOUS = re.compile(
+    "NPU contiguous operator only supportt?ed contiguous memory format"
+    "|Only c10::MemoryFormat::Contiguous is supported for creating a npu tensor"
+)
 _NAME = r"\w+::\w+(?:\.\w+)?"
 _FALLBACK_LINE = re.compile(
     r"(?:CAUTION: The operator|does not support operator) (.*?)fall ?back to (?:run on the )?CPU"

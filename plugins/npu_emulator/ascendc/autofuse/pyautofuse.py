@@ -72,7 +72,8 @@ class _ScriptNode:
 
     def operands(self) -> list[_ScriptNode]:
         given = [getattr(self, name) for name in _OPERANDS if hasattr(self, name)]
-        return [getattr(x, "node", x) for value in given for x in (value if isinstance(value, list) else [value])]
+        results: list[Any] = [x for value in given for x in (value if isinstance(value, list) else [value])]
+        return [x if isinstance(x, _ScriptNode) else x.node for x in results]
 
 
 class _ScriptGraph:

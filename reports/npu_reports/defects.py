@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from npu_reports.caveats import SILENT
 from npu_reports.expectations import shipped_entries
 from npu_reports.expectations_file import Entry
+from npu_reports.outcomes import Outcome
 from npu_reports.text import counted
 
 PROGRAM_PREAMBLE = """\
@@ -49,7 +50,7 @@ python -m npu_emulator --backend ascendc -- python program.py                   
 pytest --pyargs npu_suites -m defects --npu-level=standard --npu-backend=ascendc,triton  # all of them, on your cards
 ```
 """
-_CONDITIONS_SHOWN = {"torch_npu": "torch_npu", "chip": "Chip", "cann": "CANN"}
+_CONDITIONS_SHOWN = {"torch_npu": "torch_npu", "backend": "Backend", "chip": "Chip", "cann": "CANN"}
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,11 @@ class Defect:
 
     @property
     def area(self) -> str:
-        return " and ".join(f"`{name}`" for name in self.backends if name != "inductor") or "Eager mode"
+        backends = [name for name in self.backends if name != "inductor"]
+        if len(backends) == 1:
+            return f"`{backends[0]}`"
+        is_compiled = backends or self.outcomes[0] in (Outcome.WRONG_COMPILED, Outcome.ERROR_COMPILED)
+        return "`torch.compile` with other or several backends" if is_compiled else "Eager mode"
 
 
 @functools.cache

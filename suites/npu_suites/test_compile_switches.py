@@ -104,6 +104,8 @@ def test_gelu_keeps_its_formula(
     """Whichever formula eager gelu and its backward use, compiled code uses the same."""
     if npu_backend == "none":
         pytest.skip("--npu-backend=none runs eager checks only")
+    if npu_target.name == "emulator" and compatible != "1":
+        pytest.skip("the emulator cannot tell which formula CANN's own gelu kernel uses")
     given = str(npu_device), npu_target.compile_arguments(npu_backend, {"fullgraph": True})
     if compatible is None:
         torch.compiler.reset()

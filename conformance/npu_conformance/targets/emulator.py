@@ -56,7 +56,7 @@ class EmulatorTarget(AscendTarget):
             Installation.prepare(self._machine).enter()
 
     def process_environment(self, cards: Sequence[int], backend: str | None) -> dict[str, str]:
-        # With CI set, the wheel's Triton backends do not load. That is a known defect, and would hide all others.
+        # With CI set, the wheel's triton_experimental does not load. That is a known defect, and would hide all others.
         ours = {**self._installation(backend).environment(), "CI": ""}
         return {**super().process_environment(cards, backend), **ours}
 

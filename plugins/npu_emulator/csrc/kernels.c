@@ -40,6 +40,9 @@ static int plan(Tensor *to, Tensor *from, Scalar *scalar, uint64_t *workspace, J
     int dtype = from ? from->dtype : scalar ? scalar->dtype : to->dtype;
     if (dtype != to->dtype && !(is_convertible(dtype) && is_convertible(to->dtype)))
         return not_emulated("cast this dtype", "a type of 8 bits or fewer");
+    for (int d = to->rank - 1, f = from ? from->rank - 1 : -1; f >= 0; d--, f--)
+        if (from->size[f] != 1 && (d < 0 || from->size[f] != to->size[d]))
+            return fail(E_BAD_TENSOR, "emulator: the shape of the source does not broadcast to that of the destination");
     Job *job = calloc(1, sizeof *job);
     if (!job) return E_NO_MEMORY;
     job->to = *to;

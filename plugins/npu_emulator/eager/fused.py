@@ -39,7 +39,6 @@ def operators() -> Iterator[tuple[torch._ops.OpOverload, Callable[..., Any]]]:
             yield packet.default, _on_cpu(name, packet.default)
             if "out" in packet.overloads():
                 yield packet.out, _into_out(_on_cpu(name, packet.default))
-                yield getattr(torch.ops.npu, f"_{name}_get_max_workspace").default, _workspace
 
 
 def _on_cpu(name: str, op: torch._ops.OpOverload) -> Callable[..., Any]:
@@ -70,10 +69,6 @@ def _into_out(compute: Callable[..., Any]) -> Callable[..., Any]:
         return out
 
     return call
-
-
-def _workspace(*args: Any, **kwargs: Any) -> Tensor:
-    return torch.zeros(32, dtype=torch.uint8)
 
 
 def _kernel(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -48,10 +48,12 @@ class Installation:
 
     def environment(self) -> dict[str, str]:
         """The variables under which a new process of this Python runs on the emulator."""
-        libraries = [self.cann / "lib64"]
-        if Path(sys.base_prefix, "conda-meta").is_dir():
-            libraries.append(Path(sys.base_prefix, "lib"))  # conda keeps libtorch there
+        libraries, headers = [self.cann / "lib64"], {}
+        if (conda := Path(sys.base_prefix)).joinpath("lib/libtorch.so").exists():  # conda keeps torch's C++ files there
+            libraries.append(conda / "lib")
+            headers = {"CPLUS_INCLUDE_PATH": _prepended("CPLUS_INCLUDE_PATH", [conda / "include"])}
         variables = {
+            **headers,
             **self.machine.environment(),
             "ASCEND_HOME_PATH": str(self.cann),
             "ASCEND_OPP_PATH": str(self.cann / "opp"),

@@ -25,6 +25,8 @@ _EMPTY_KERNEL = (
     '__attribute__((weak)) int {0}GetWorkspaceSize() {{ return plan_empty_kernel("{0}"); }}\n'
     '__attribute__((weak)) int {0}() {{ return run_empty_kernel("{0}"); }}\n'
 )
+_WORKSPACE_QUERY = re.compile(rb"\b(acl\w+GetMaxWorkspaceSize)\0")
+_NO_WORKSPACE = "int {0}() {{ return 0; }}\n"
 _INSTALL = "(Debian and Ubuntu: `apt install g++`; openEuler and Fedora: `dnf install gcc-c++`)"
 
 
@@ -81,8 +83,12 @@ def _generated_source(binaries: list[Path]) -> str:
     listing = run_step(
         "Cannot list the wheel's symbols. Install binutils, and check the wheel.", "nm", "-Du", *binaries
     )
-    kernels = {name.decode() for file in binaries for name in _KERNEL_NAME.findall(file.read_bytes())}
+    contents = b"".join(file.read_bytes() for file in binaries)
+    kernels, queries = (
+        {name.decode() for name in names.findall(contents)} for names in (_KERNEL_NAME, _WORKSPACE_QUERY)
+    )
     functions = set(_LINKED_SYMBOL.findall(listing))
     definitions = [_MISSING_FUNCTION.format(name) for name in sorted(functions)]
     definitions += [_EMPTY_KERNEL.format(name) for name in sorted(kernels - {*_LEFT_OUT})]
+    definitions += [_NO_WORKSPACE.format(name) for name in sorted(queries)]
     return '#include "emulator.h"\n' + "".join(definitions)

@@ -99,7 +99,10 @@ def _results(candidate: _Candidate, tensors: list[Tensor], budget: float) -> lis
     saved = [memory.copy() for memory in memories]
     builder.accesses, builder.budget = 0, budget
     try:
-        candidate.launch()
+        try:
+            candidate.launch()
+        finally:
+            streams.drain()  # a launcher may queue a copy after its kernel
         with plain_cpu_operators():
             return [each.new_empty(0).set_(each.untyped_storage().clone()) for each in map(on_host, tensors)]
     finally:

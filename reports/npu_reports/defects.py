@@ -47,7 +47,7 @@ For a compile backend, set `TORCHINDUCTOR_NPU_BACKEND` to its name, which is `de
 
 ```sh
 python -m npu_emulator --backend ascendc -- python program.py                           # one program, with no card
-pytest --pyargs npu_suites -m defects --npu-level=standard --npu-backend=ascendc,triton  # all of them, on your cards
+pytest --pyargs npu_suites -m defects --npu-level=full --npu-backend=ascendc,triton      # all of them, on your cards
 ```
 """
 _CONDITIONS_SHOWN = {"torch_npu": "torch_npu", "backend": "Backend", "chip": "Chip", "cann": "CANN"}

@@ -14,10 +14,10 @@ from npu_conformance.targets import Target
 from npu_conformance.targets.ascend import features
 from npu_reports.defects import PROGRAM_PREAMBLE, Defect, shipped_defects
 from npu_reports.outcomes import Outcome
-from npu_suites.levels import standard
+from npu_suites.levels import full
 from pytest_npu import npu_settings
 
-pytestmark = [pytest.mark.defects, standard, pytest.mark.filterwarnings("ignore::UserWarning")]
+pytestmark = [pytest.mark.defects, full, pytest.mark.filterwarnings("ignore::UserWarning")]
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:

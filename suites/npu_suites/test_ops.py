@@ -69,6 +69,8 @@ def test_eager_tiny(npu_checker: Checker, samples: Samples) -> None:
 
 def test_eager_strides(npu_checker: Checker, samples: Samples) -> None:
     """Outputs have the strides that they have on the CPU."""
+    if not samples.op.promises_strides:
+        pytest.skip("PyTorch's CPU and meta kernels give this operator different strides")
     npu_checker.check_strides(samples.eager())
 
 

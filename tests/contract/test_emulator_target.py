@@ -33,6 +33,13 @@ def test_right(npu_compare):
     npu_compare(torch.matmul, torch.randn(4, 3, 8, requires_grad=True), torch.randn(4, 4, 8, 6, requires_grad=True))
     npu_compare(lambda x: (x[x > 0], x.nonzero(), x.round().unique()), torch.randn(6, 5))
 
+def test_a_strided_out_is_right_where_the_cpu_is_wrong(npu_device):
+    out = torch.zeros(2, 4, device=npu_device)[:, ::2]
+    assert torch.narrow_copy(torch.arange(6.0).view(2, 3).to(npu_device), 1, 0, 2, out=out).tolist() == [[0, 1], [3, 4]]
+    pooled = torch.zeros(1, 1, 1, 4, device=npu_device)[..., ::2]
+    torch._C._nn.avg_pool3d(torch.arange(4.0).view(1, 1, 1, 4).to(npu_device), (1, 1, 2), out=pooled)
+    assert pooled.flatten().tolist() == [0.5, 2.5]
+
 def test_the_wheel_decides_the_dtype(npu_compare):
     npu_compare(torch.exp, torch.ones(3, dtype=torch.int32))
 
@@ -112,6 +119,7 @@ def test_each_test_has_its_outcome(eager):
         "test_where[0]": "pass",
         "test_where[1]": "pass",
         "test_right[none]": "pass",
+        "test_a_strided_out_is_right_where_the_cpu_is_wrong": "pass",
         "test_the_wheel_decides_the_dtype[none]": "wrong-eager",
         "test_the_wheel_decides_the_size_of_out[none]": "wrong-eager",
         "test_the_queue_is_on_and_its_failure_is_charged_here": "device-lost",
@@ -126,7 +134,7 @@ def test_each_test_has_its_outcome(eager):
         "test_casts_are_those_of_the_cpu": "pass",
         "test_random_values_follow_the_generator": "pass",
     }
-    assert eager.last_line.strip("= ").startswith("5 failed, 6 passed, 5 skipped")
+    assert eager.last_line.strip("= ").startswith("5 failed, 7 passed, 5 skipped")
 
 
 def test_workers_are_pinned_to_cards_of_the_chosen_shape(eager):

@@ -10,7 +10,7 @@ FOR_ANY_DEVICE = [defect for defect in shipped_defects() if "npu" not in defect.
 
 
 def test_each_program_fails_as_it_is_listed(lab):
-    selection = ("--pyargs", "npu_suites.test_defects", "--npu-level=standard")
+    selection = ("--pyargs", "npu_suites.test_defects", "--npu-level=full")
     done = lab.pytest("--npu-target=emulator", f"--npu-backend={','.join(BACKENDS)}", *selection)
     results = [result for result in done.run.results.values() if result.suite == "defects"]
     assert [(each.id, each.outcome.value, each.message) for each in results if each.outcome != "expected"] == []
@@ -22,7 +22,7 @@ def test_each_program_fails_as_it_is_listed(lab):
 
 
 def test_without_the_shipped_expectations_they_fail(lab):
-    selection = ("--pyargs", "npu_suites.test_defects", "--npu-level=standard", "-k", "npugraphs")
+    selection = ("--pyargs", "npu_suites.test_defects", "--npu-level=full", "-k", "npugraphs")
     done = lab.pytest("--npu-target=emulator", "--npu-backend=none", "--npu-no-shipped-expectations", "-n0", *selection)
     assert done.results
     assert all(result.outcome.fails_run for result in done.results.values())

@@ -14,7 +14,7 @@ import torch
 from npu_conformance.cases import Case, named_tensors
 from npu_conformance.dtypes import dtype_name
 from npu_conformance.operators.families.deriving import elements, spread
-from npu_conformance.operators.rules import NOT_COMPILED, Rule, rule_for
+from npu_conformance.operators.rules import NOT_COMPILED, STRIDES_NOT_PROMISED, Rule, rule_for
 from npu_conformance.operators.traits import Traits
 from npu_conformance.placement import CPU
 from npu_conformance.refusals import BadCall
@@ -66,6 +66,10 @@ class Operator:
         if not self.rule.checked:
             return self.rule.reason
         return NOT_COMPILED.get(self.name) if compiled else None
+
+    @property
+    def promises_strides(self) -> bool:
+        return self.name not in STRIDES_NOT_PROMISED
 
     @property
     def is_reduction(self) -> bool:

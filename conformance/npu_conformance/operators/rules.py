@@ -187,7 +187,24 @@ _ROWS: list[tuple[str, Rule]] = [
             "the CPU's kernel writes out of bounds to a strided out=, so there is no reference", change_case=_dense_out
         ),
     ),
-    ("narrow_copy", Rule("the CPU ignores the strides of out=, so there is no reference", change_case=_dense_out)),
+    (
+        "narrow_copy nn.functional.avg_pool3d",
+        Rule("the CPU ignores the strides of out=, so there is no reference", change_case=_dense_out),
+    ),
+    (
+        "nn.functional.pixel_unshuffle",
+        Rule(
+            "the CPU gives an empty input's own shape, against its meta kernel",
+            change_case=lambda case: case if case.args[0].numel() else None,
+        ),
+    ),
+    (
+        "masked.logsumexp",
+        Rule(
+            "over no element it is minus infinity, which an integer type cannot hold",
+            change_case=lambda case: case if case.args[0].numel() or case.args[0].is_floating_point() else None,
+        ),
+    ),
     (
         "native_batch_norm _native_batch_norm_legit _batch_norm_with_update",
         Rule("the shape and dtype of the saved statistics differ between devices", change_case=_only_the_first_output),
@@ -241,6 +258,11 @@ NOT_COMPILED = {
         "Dynamo declines to trace it",
     ),
 }
+
+# The CPU's kernel and PyTorch's meta kernel choose different strides, so a device may follow either.
+STRIDES_NOT_PROMISED = frozenset(
+    {"unique", "unique_consecutive", "nn.functional.max_unpool2d", "nn.functional.max_unpool2d.grad"}
+)
 
 
 def rule_for(operator: str) -> Rule:

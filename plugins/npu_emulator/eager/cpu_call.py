@@ -42,9 +42,7 @@ class CpuCall:
     def run(self) -> None:
         args, kwargs = self._args, self._kwargs
         if self._written:
-            storages = {_address(each): each.untyped_storage().clone() for each in self._written}
-            sharing = (each for each in self._views.values() if _address(each) in storages)
-            self._copies = {id(each): view_like(each, storages[_address(each)]) for each in sharing}
+            self._copies = self._copies_to_write()
             args, kwargs = (_mapped(lambda value: self._copies.get(id(value), value), each) for each in (args, kwargs))
         self._has_run = True
         try:
@@ -52,6 +50,19 @@ class CpuCall:
                 self.result = self._on_cpu(*args, **kwargs)
         except Exception as error:
             self._error = error.with_traceback(None)  # its frames would keep device memory alive
+
+    def _copies_to_write(self) -> dict[int, Tensor]:
+        """By the id of the view. Arguments that share memory with a written one share its copy."""
+        copies = {}
+        outs = {id(each) for each in _written(self._op, (), self._kwargs)}
+        for address in dict.fromkeys(map(_address, self._written)):
+            views = [each for each in self._views.values() if _address(each) == address]
+            if len(views) == 1 and id(views[0]) in outs:  # some of the CPU's kernels ignore the strides of out=
+                copies[id(views[0])] = views[0].clone(memory_format=torch.contiguous_format)
+            else:
+                storage = views[0].untyped_storage().clone()
+                copies |= {id(each): view_like(each, storage) for each in views}
+        return copies
 
     def data_dependent_shapes(self) -> list[tuple[int, ...]]:
         """What the wrapper will ask the kernel, in order: the shape of each mask's indices, or of its results."""

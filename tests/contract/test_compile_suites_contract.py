@@ -61,7 +61,7 @@ CAUGHT = {
     f"startup::{STARTUP['pool guard']}": ("fail", "{'forked after initialisation': True}"),
     f"startup::{STARTUP['shape handling']}": ("fail", "assert None == 'ascendc'"),
     f"startup::{STARTUP['environment']}": ("fail", "['ascendc', '1'] == ['default', '1']"),
-    f"compile_cache::{CACHE_HIT}": ("fail", "got ['cpu', 'npu:0']"),
+    f"compile_cache::{CACHE_HIT}": ("fail", "index is on cpu"),
     "graphs::test_new_inputs_give_new_results[ascendc]": ("wrong-compiled", "call 3"),
     "graphs_attention::test_changing_lengths[ascendc]": ("wrong-compiled", "call 9"),
     "fused::test_meta_kernel[npu_swiglu-last_axis-float16]": ("fail", "[3, 5, 134]"),
@@ -104,7 +104,19 @@ def released(stand_in, tmp_path_factory):
 def test_the_released_wheel_passes_and_skips_nothing(released, suite):
     results = [result for result in released.run.results.values() if result.suite == suite]
     assert results
-    assert [(each.id, each.message) for each in results if each.outcome not in (Outcome.PASS, Outcome.EXPECTED)] == []
+    accepted = (Outcome.PASS, Outcome.EXPECTED, Outcome.UNEXPECTED_PASS)
+    assert [(each.id, each.message) for each in results if each.outcome not in accepted] == []
+
+
+def test_the_known_defects_of_ascendcs_lowerings_go_away_with_those_lowerings(released):
+    assert with_outcome(released, Outcome.UNEXPECTED_PASS) == {
+        "test_inputs_that_share_storage[same-ascendc]",
+        "test_inputs_that_share_storage[overlapping-ascendc]",
+        "test_sizes_as_values[ascendc]",
+        "test_a_dynamic_integer_compiles_once[ascendc]",
+        "test_changing_scalar[int-ascendc]",
+        "test_a_changing_scalar_is_not_captured[ascendc]",
+    }
 
 
 def test_its_known_defects_are_still_there(released):

@@ -2,6 +2,7 @@
 
 import ast
 import os
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -123,20 +124,20 @@ def test_a_card_that_does_not_exist_poisons_nothing(on_wheel):
 
 
 def refusals():
-    """Needs the wheel's own operators, which find no kernel here."""
     x = torch.ones(2, 2, 2, 2).to("npu")
     return {
-        "no kernel": raised(x.sin),
-        "no kernel and no older one": raised(lambda: torch.ops.npu.npu_swiglu(x)),
+        "no kernel": raised(lambda: torch.ops.npu.npu_swiglu(x)),
         "memory format": raised(lambda: x.to(memory_format=torch.channels_last)),
         "fallback disabled": raised(lambda: torch.special.bessel_j0(x)),
         "bad shape": raised(lambda: x.view(5)),
     }
 
 
-def test_the_wheels_refusals_are_unsupported(stand_in):
+def test_the_wheels_refusals_are_unsupported(stand_in, tmp_path):
+    no_kernels = tmp_path / "libopapi.so"
+    subprocess.run(["gcc", "-shared", "-Wl,-soname,libopapi.so", "-xc", os.devnull, "-o", no_kernels], check=True)
     script = "import test_device_contract as test; print(repr(test.refusals()))"
-    variables = {"NPU_EMULATOR_HOST_KERNELS": "0", "TORCH_NPU_FALLBACK_CPU_DISABLE": "1"}
+    variables = {"LD_PRELOAD": str(no_kernels), "NPU_EMULATOR_HOST_KERNELS": "0", "TORCH_NPU_FALLBACK_CPU_DISABLE": "1"}
     run = stand_in.run("-c", script, cwd=Path(__file__).parent, **variables)
     assert run.returncode == 0, run.stderr
     errors = ast.literal_eval(run.stdout.splitlines()[-1])

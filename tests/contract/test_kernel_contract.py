@@ -8,6 +8,7 @@ import pytest
 import wrapper_sources
 
 from npu_conformance.targets.ascend import AscendTarget
+from npu_conformance.targets.ascend.kernels import FALLBACK_PATTERNS
 from npu_conformance.targets.base import ASCEND_BACKENDS
 
 TARGET = AscendTarget()
@@ -23,6 +24,15 @@ def fallback_source(backend):
         config.force_fallback_kernel_names = {f"{backend}_fused_mul_sub_0"}
 
     return wrapper_sources.generate(backend, lambda x, y: x * y - x, force_fallback)
+
+
+def source_after_a_hidden_error(backend):
+    def break_the_generator():
+        from torch_npu._inductor.codegen.scheduling import NPUTritonScheduling
+
+        NPUTritonScheduling.codegen_node = lambda scheduling, node: 1 / 0
+
+    return wrapper_sources.generate(backend, lambda x, y: x * y - x, break_the_generator)
 
 
 def sine_source(backend):
@@ -59,6 +69,13 @@ def test_an_fx_graph_under_a_kernels_name_does_not_count(source_of):
     source = source_of("mlir", fallback_source)
     assert "mlir_fused_mul_sub_0.run(" in source
     assert not TARGET.kernel_pattern("mlir").search(source)
+
+
+def test_a_kernel_of_inductors_own_generator_does_not_count(source_of):
+    source = source_of("triton", source_after_a_hidden_error)
+    assert len(FALLBACK_PATTERNS["triton"].findall(source)) == 1
+    assert not TARGET.kernel_pattern("triton").search(source)
+    assert not FALLBACK_PATTERNS["triton"].search(source_of("triton"))
 
 
 def test_an_operator_that_ascendc_leaves_to_eager_does_not_count(source_of):

@@ -8,7 +8,8 @@ import sys
 
 import pytest
 import torch
-from stand_in import PINNED_VERSION, Mutation, StandIn
+from stand_in import PINNED_VERSION, Mutation
+from stand_in.mutations import mutated
 
 from npu_conformance.errors import SetupError
 from npu_conformance.targets.ascend import AscendTarget, ascend_is_present
@@ -162,8 +163,9 @@ def test_the_wheels_refusal_of_a_second_accelerator(stand_in, tmp_path):
 
 
 def test_a_wheel_for_another_torch(stand_in):
-    mutant = StandIn.create(mutations=[Mutation("version.py", repr(PINNED_VERSION), "'2.7.1.post10'")])
-    (problem,) = survey_from_controller(mutant).problems
+    # The emulator refuses to set up such a wheel, so this one is only put first on the path.
+    mutant = mutated(stand_in.wheel / "torch_npu", [Mutation("version.py", repr(PINNED_VERSION), "'2.7.1.post10'")])
+    (problem,) = survey_from_controller(stand_in, PYTHONPATH=str(mutant.parent)).problems
     assert f"is built for torch 2.7.1, but torch {torch.__version__} is installed" in problem
     assert repr(PINNED_VERSION) in (stand_in.wheel / "torch_npu/version.py").read_text()
 

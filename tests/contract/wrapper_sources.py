@@ -68,6 +68,8 @@ def _hollow(name: str) -> type:
     # Inductor recognises the versions of Triton that need nothing of it here by the lack of AttrsDescriptor.
     if name.startswith("__") or name == "AttrsDescriptor":
         raise AttributeError(name)
+    if name == "Config":  # torch_npu compares tilings, and uses Inductor's generator in silence if it cannot
+        return _HollowClass(name, (), {"__init__": lambda self, kwargs, **more: vars(self).update(more, kwargs=kwargs)})
     return _HollowClass(name, (Exception,), {"__init__": lambda self, *args, **kwargs: None})
 
 

@@ -106,7 +106,7 @@ IGNORE(aclrtSynchronizeStreamWithTimeout) IGNORE(aclrtSynchronizeDeviceWithTimeo
 IGNORE(aclrtResetEvent) IGNORE(aclrtDestroyStream) IGNORE(aclrtDestroyStreamForce)
 IGNORE(aclrtSetDeviceSatMode) IGNORE(aclrtSetOpExecuteTimeOut) IGNORE(aclrtSetOpWaitTimeout)
 IGNORE(aclrtSetStreamFailureMode) IGNORE(aclrtCtxSetSysParamOpt) IGNORE(aclSetCompileopt)
-IGNORE(aclrtSetStreamOverflowSwitch) IGNORE(MsprofRegisterCallback)
+IGNORE(aclrtSetStreamOverflowSwitch) IGNORE(MsprofRegisterCallback) IGNORE(aclDestroyAclOpExecutor)
 void aclAppLog() {}
 
 /* An operator with no aclnn kernel falls back to this older interface. Let it get far enough to be named. */

@@ -51,6 +51,9 @@ def _replace_kernel_bodies() -> None:
         codegen = importlib.import_module("torch_npu._inductor.ascendc.codegen")
         body = dict.fromkeys(("tiling_def", "host_impl", "device_impl"), "hollow")
         codegen.codegen_kernel_def = lambda graph: {"name": graph.name, **body}
+    if triton := sys.modules.get("torch_npu._inductor.codegen.scheduling"):
+        # If this trial compile raises, torch_npu uses Inductor's generator in silence.
+        triton.NPUTritonScheduling.make_ttir_for_check = lambda scheduling, source: None
     if mlir := sys.modules.get("torch_npu._inductor.ascend_npu_ir.ascend_npu_ir.npu.codegen.mlir"):
         mlir.NpuMlirKernel.codegen_kernel = lambda kernel, name=None: "hollow MODEL_NAME"
         mlir.NpuMlirScheduling._postprocess_src_code = lambda scheduling, source, kernel, name: (source, {})
@@ -68,8 +71,6 @@ def _hollow(name: str) -> type:
     # Inductor recognises the versions of Triton that need nothing of it here by the lack of AttrsDescriptor.
     if name.startswith("__") or name == "AttrsDescriptor":
         raise AttributeError(name)
-    if name == "Config":  # torch_npu compares tilings, and uses Inductor's generator in silence if it cannot
-        return _HollowClass(name, (), {"__init__": lambda self, kwargs, **more: vars(self).update(more, kwargs=kwargs)})
     return _HollowClass(name, (Exception,), {"__init__": lambda self, *args, **kwargs: None})
 
 

@@ -69,7 +69,7 @@ def run_step(failure: str, *command: str | Path) -> str:
 
 def pip_install(failure: str, folder: Path, *requirements: str | Path) -> None:
     """Install into `folder` alone, and without dependencies: torch and numpy stay the user's."""
-    options = ("--quiet", "--disable-pip-version-check", "--no-deps", "--no-compile", "--no-user", "--retries=2")
+    options = ("--quiet", "--disable-pip-version-check", "--no-deps", "--no-user", "--retries=2")
     pip = (sys.executable, "-m", "pip", "install", *options, "--only-binary=:all:", f"--target={folder}")
     run_step(failure, *pip, *requirements)
 

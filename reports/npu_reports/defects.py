@@ -26,8 +26,8 @@ _INTRODUCTION = """\
 
 <!-- Written by `npu-report defects -o docs/torch-npu-defects.md`. Edit reports/npu_reports/known/ instead. -->
 
-This page lists {total}, of which {silent} give a wrong result with no error. Each has a minimal program, and its
-cause in the source.
+This page lists {total}, of which {silent} give a wrong result with no error: wrong values, dtypes, shapes or strides.
+Each has a minimal program, and its cause in the source.
 
 **None has been seen on an Ascend card.** They were found with the released, unmodified wheel on
 [pytest-npu's emulator](emulator.md), where the CPU computes the values of CANN's kernels. Where a wrapper passes a
@@ -38,7 +38,7 @@ Ascend/pytorch at 9e73e708a. Other paths are in the `torch_npu` package of the 2
 
 ## Running a program
 
-Each program follows these lines. It raises or crashes while its defect is there.
+Put these lines before each program. It raises or crashes while its defect is there.
 
 ```python
 {preamble}```

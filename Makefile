@@ -14,6 +14,8 @@ LOWEST_TESTS := tests/plugin/test_options.py tests/reports/test_junit_file.py te
 # Looks without importing: importing torch_npu fails on the very machines that need a diagnosis.
 HAS_TORCH_NPU := $(shell $(PYTHON) -c "import importlib.util as u; print('yes' * bool(u.find_spec('torch_npu')))")
 HAS_CARD := $(wildcard /dev/davinci[0-9]* /usr/local/Ascend/driver /sys/module/drv_davinci_intf_host)
+# The Triton backends need more of the emulator than the others do.
+PROBED := $(if $(findstring triton,$(BACKEND)),--backend=triton)
 
 .PHONY: conformance dependencies test lowest lint contract released-wheels clean
 
@@ -30,9 +32,9 @@ dependencies: $(READY)
 endif
 
 conformance: dependencies
-	@target='$(or $(TARGET),$(if $(HAS_CARD),ascend))'; \
+	@target='$(or $(TARGET),$(if $(findstring --npu-wheel,$(ARGS)),emulator),$(if $(HAS_CARD),ascend))'; \
 	if [ -z "$$target" ]; then \
-		if PYTHONPATH=plugins$${PYTHONPATH:+:$$PYTHONPATH} $(RUNNER) -m npu_emulator; then target=emulator; else \
+		if PYTHONPATH=plugins$${PYTHONPATH:+:$$PYTHONPATH} $(RUNNER) -m npu_emulator $(PROBED); then target=emulator; else \
 			echo "The emulator cannot run here, for the reason above. This runs on the simulator, which tests no torch_npu."; \
 			target=sim; export TORCH_DEVICE_BACKEND_AUTOLOAD=0; \
 		fi; \

@@ -125,10 +125,9 @@ class Checker:
             try:
                 with self.target.raising_gaps():
                     [seen] = observe([case], Place(self.device), each_call(case.function))
+            except NotEmulated as gap:
+                findings.append(Finding(Outcome.SKIPPED, str(gap)))
             except Exception as error:
-                if limit := self._limit_in(error):
-                    findings.append(Finding(Outcome.SKIPPED, limit))
-                    continue
                 unsupported = self.target.is_unsupported(error)
                 outcome = Outcome.UNSUPPORTED if unsupported else Outcome.ERROR_EAGER
                 findings.append(self._error(outcome, "eager mode", error, anchor))
@@ -153,9 +152,6 @@ class Checker:
         limit = self.target.nonfinite_limit()
         return limit if limit and not all(value.isfinite().all() for value in anchor.cpu.values.values()) else None
 
-    def _limit_in(self, error: Exception) -> str | None:
-        return str(error) if isinstance(error, NotEmulated) else self.target.limit_in(error)
-
     def _check_pack(self, columns: list[list[Trial]], findings: list[Finding]) -> None:
         try:
             self._run_pack(columns)
@@ -169,10 +165,11 @@ class Checker:
         # Outside the except block, or each further error would have this one as its cause.
         if len(columns) > 1:
             # Halve it, so that one case that does not compile leaves no other unchecked.
-            known = len(findings)
+            known, is_gap = len(findings), finding.outcome is Outcome.SKIPPED
             self._check_pack(columns[: len(columns) // 2], findings)
             self._check_pack(columns[len(columns) // 2 :], findings)
-            if len(findings) > known:
+            # A half that the emulator cannot run explains a gap of the pack, but no error.
+            if any(is_gap or each.outcome is not Outcome.SKIPPED for each in findings[known:]):
                 return
             finding.anchor, finding.in_pack = None, self.pack_as_one_call(_repeatable_cases(columns))
             finding.details.insert(0, f"Only when packed with {len(columns) - 1} other cases: each half compiles.")

@@ -21,4 +21,5 @@ def install(machine: Machine | None = None) -> None:
 
     installation = Installation.prepare(machine or Machine.from_environment())
     installation.enter()
-    os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(installation.compile_cache()))
+    ours, users = installation.compile_cache(), os.environ.get("TORCHINDUCTOR_CACHE_DIR")
+    os.environ["TORCHINDUCTOR_CACHE_DIR"] = os.path.join(users, ours.name) if users else str(ours)

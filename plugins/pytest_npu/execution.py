@@ -20,6 +20,7 @@ from pytest_npu.pytest_internals import forget_last_failure, run_unreported
 from pytest_npu.runtime import EVIDENCE, Runtime
 
 if TYPE_CHECKING:
+    from npu_conformance.targets.base import Gap
     from npu_conformance.trial import Finding
 
 _LEAK_REPEATS = 3
@@ -34,6 +35,18 @@ class Execution:
         self.device_lost = False
         self.repro: tuple[str, bytes] | None = None  # for the last test: a script and its data
         self._notes: list[str] = []
+        self._gaps: list[Gap] = []
+        self._fixture_gaps: dict[str, list[Gap]] = {}
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_fixture_setup(self, fixturedef: pytest.FixtureDef[object]) -> Generator[None, object, object]:
+        """A wide fixture is set up once, but a gap in it concerns every test that uses it."""
+        self._gaps += self._runtime.target.take_gaps()
+        try:
+            return (yield)
+        finally:
+            gaps = self._fixture_gaps[fixturedef.argname] = self._runtime.target.take_gaps()
+            self._gaps += gaps
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(
@@ -65,7 +78,7 @@ class Execution:
         """The reports are not logged yet: a rerun or an expectation may still change what they say."""
         plan, runtime = plan_of(item), self._runtime
         next_item = functools.cache(next_item)
-        self._subtests, self._notes, self.repro = [], [], None
+        self._subtests, self._notes, self._gaps, self.repro = [], [], [], None
         before = self._allocated()
         runtime.target.take_gaps()  # earlier ones are not this test's
         runtime.clock.restart(plan.timeout)
@@ -84,7 +97,7 @@ class Execution:
             forget_last_failure()
 
         self._check_health(result)
-        self._skip_if_not_emulated(result)
+        self._skip_if_not_emulated(item, result)
         if self._left_behind(before) and result.outcome is Outcome.PASS and not item.stash.get(KEEPS_MEMORY, False):
             self._check_leak(item, next_item, result)
             self._check_health(result)
@@ -101,9 +114,10 @@ class Execution:
             result.message = f"after the test, {next(iter(faults.values()))}"
             result.outcome, result.observed, result.reason = Outcome.DEVICE_LOST, None, ""
 
-    def _skip_if_not_emulated(self, result: Result) -> None:
+    def _skip_if_not_emulated(self, item: pytest.Item, result: Result) -> None:
         """A test that met a gap of the emulator never passes. It fails only for what a check found beside the gap."""
-        gaps = self._runtime.target.take_gaps()
+        inherited = [gap for name in getattr(item, "fixturenames", ()) for gap in self._fixture_gaps.get(name, ())]
+        gaps = [*inherited, *self._gaps, *self._runtime.target.take_gaps()]
         result.notes += list(dict.fromkeys(f"{gap.reason}: {gap.detail}" for gap in gaps))[:_GAPS_NOTED]
         unhandled = [gap for gap in gaps if not gap.handled]
         if unhandled or (gaps and result.outcome is Outcome.PASS):

@@ -7,8 +7,7 @@ import torch
 
 from npu_conformance.cases import Case
 from npu_conformance.comparing import Compare, compile_watched
-from npu_conformance.errors import CheckFailed, OutsideLimits
-from npu_conformance.targets.ascend import AscendTarget
+from npu_conformance.errors import CheckFailed, NotEmulated, OutsideLimits
 
 
 def faithful(graph, inputs):
@@ -228,14 +227,14 @@ def test_an_error_in_compare_instead_is_not_the_devices(checker):
     assert "compare_instead raised RuntimeError" in unexplained.summary
 
 
-def test_a_limit_that_only_the_error_states_skips(checker, monkeypatch):
-    def refuses(x):
-        raise RuntimeError("NPU contiguous operator only supported contiguous memory format.")
+def test_the_error_of_a_pack_is_kept_when_a_half_is_not_emulated(backend_that):
+    def raises_for_packs(graph, inputs):
+        if len(inputs) > 1:
+            raise ValueError("too many inputs")
+        if len(inputs[0]) == 1:
+            raise NotEmulated("a gap")
+        return graph(*inputs)
 
-    monkeypatch.setattr(checker.target, "limit_in", AscendTarget().limit_in)
-    with pytest.raises(OutsideLimits, match="channels_last"):
-        checker.check([Case("case", refuses, (torch.ones(2),), reference=torch.neg)])
-    assert (
-        failure_of(checker.check, [Case("case", lambda x: 1 / 0, (torch.ones(2),), reference=torch.neg)]).outcome
-        == "error-eager"
-    )
+    failure = failure_of(backend_that(raises_for_packs).check, cases_of(torch.sin, 1, 2))
+    assert failure.outcome == "error-compiled"
+    assert "too many inputs" in failure.summary

@@ -172,6 +172,7 @@ def test_one_changed_line_fails_with_the_releases_warm_cache(tmp_path, release):
     assert edited.outcomes["test_it[ascendc]"] == "wrong-compiled"
     assert len(list((tmp_path / "inductor").iterdir())) == 2
     script = edited.report / edited.results["test_it[ascendc]"].attachments[0]
-    replayed = subprocess.run([sys.executable, script], env=lab.environment(), capture_output=True, text=True)
+    replayed = subprocess.run([sys.executable, script], env=lab.environment(**cache), capture_output=True, text=True)
     assert (replayed.returncode, replayed.stdout[:10]) == (1, "output is "), replayed.stderr
+    assert len(list((tmp_path / "inductor").iterdir())) == 3
     assert {path: path.stat().st_mtime_ns for path in scratch.parent.rglob("*")} == before

@@ -74,6 +74,15 @@ def test_gap_beside_a_wrong_call(npu_checker):
     wrong = Case("wrong", torch.exp, (torch.ones(2, dtype=torch.int32),))
     npu_checker.check([Case("gap", no_cpu_kernel, (torch.ones(2, 4),)), wrong])
 
+@pytest.fixture(scope="module")
+def made_with_a_gap():
+    with contextlib.suppress(RuntimeError):
+        return no_cpu_kernel(torch.ones(2, 4, device="npu"))
+
+@pytest.mark.parametrize("turn", range(3))  # more than there are workers
+def test_gap_in_a_wide_fixture(made_with_a_gap, turn):
+    assert made_with_a_gap is not None
+
 @largeTensorTest("200 MiB")
 def test_fits(npu_device):
     torch.empty(200 << 20, dtype=torch.uint8, device=npu_device)
@@ -128,13 +137,14 @@ def test_each_test_has_its_outcome(eager):
         "test_gap_in_a_child": "skipped",
         "test_gap_beside_a_right_call": "skipped",
         "test_gap_beside_a_wrong_call": "wrong-eager",
+        **{f"test_gap_in_a_wide_fixture[{turn}]": "skipped" for turn in range(3)},
         "test_fits": "pass",
         "test_too_large": "skipped",
         "test_crash": "crash",
         "test_casts_are_those_of_the_cpu": "pass",
         "test_random_values_follow_the_generator": "pass",
     }
-    assert eager.last_line.strip("= ").startswith("5 failed, 7 passed, 5 skipped")
+    assert eager.last_line.strip("= ").startswith("5 failed, 7 passed, 8 skipped")
 
 
 def test_workers_are_pinned_to_cards_of_the_chosen_shape(eager):
@@ -143,7 +153,7 @@ def test_workers_are_pinned_to_cards_of_the_chosen_shape(eager):
 
 
 def test_a_gap_is_counted_under_its_reason_and_names_the_kernel(eager):
-    assert f"     4  {NO_KERNEL}\n" in eager.output
+    assert f"     7  {NO_KERNEL}\n" in eager.output
     assert f"{NO_KERNEL}: aclnnGeluMul" in eager.results["test_gap"].notes
 
 
@@ -156,6 +166,7 @@ def test_every_report_says_that_it_was_emulated_and_what_that_cannot_show(eager)
 
 def test_a_repro_script_runs_by_itself(eager, module_lab):
     script = eager.report / eager.results["test_the_wheel_decides_the_dtype[none]"].attachments[0]
+    assert "Machine(wheel='2.13.0'," in script.read_text()
     run = subprocess.run([sys.executable, script], env=module_lab.environment(), capture_output=True, text=True)
     assert (run.returncode, run.stdout.split("\n")[0]) == (1, "output 0 has dtype torch.int32, not torch.float32"), (
         run.stderr
@@ -167,7 +178,8 @@ def test_the_rerun_command_keeps_the_machine(eager):
 
 
 def test_the_doctor(lab):
-    done = lab.pytest("--npu-doctor", "--npu-target=emulator", "--npu-backend=ascendc,dvm")
+    lab.write("raise ImportError('a source tree')", "torch_npu/__init__.py")  # as in a checkout of torch_npu
+    done = lab.pytest("--npu-doctor", "--npu-target=emulator", "--npu-wheel=2.13.0", "--npu-backend=ascendc,dvm")
     for words in ("target: emulator", "EMULATED", "torch_npu: 2.13.0", "card 1: 4.0 GiB free", "ascendc: ready"):
         assert words in done.output
     assert "PROBLEM: The dvm backend lacks a compiler, which the emulator does not have" in done.output

@@ -182,10 +182,6 @@ class Target(abc.ABC):
         """Why this target cannot run a backend that it has, as the reason for a skip."""
         return None
 
-    def limit_in(self, error: BaseException) -> str | None:
-        """The documented limit that this error states. An operator can meet one that no argument shows."""
-        return None
-
     def dtype_limit(self, dtype: torch.dtype) -> str | None:
         """The documented limit that rules out this dtype, as the reason for a skip."""
         return None

@@ -17,6 +17,7 @@ from npu_conformance.targets.base import Gap, Survey
 from npu_conformance.targets.isolated import survey_in_child
 from npu_emulator import EmulatorError, Machine, gaps
 from npu_emulator.setup.installation import Installation, source_digest
+from npu_emulator.setup.wheels import portable_name
 
 _TRITON_BACKENDS = ("triton", "triton_experimental")
 _NOT_EMULATED = ("mlir", "dvm")
@@ -32,7 +33,7 @@ class EmulatorTarget(AscendTarget):
         with _raised_as(SetupError):
             self._machine = Machine.from_environment(**shape)
         self._folder, self._wheel_option = folder, shape.get("wheel")
-        self._handled: list[Gap] = []
+        self._taken: list[Gap] = []
 
     def survey(self, thorough: bool = False, only: Sequence[int] = ()) -> Survey:
         try:
@@ -61,7 +62,7 @@ class EmulatorTarget(AscendTarget):
         return {**super().process_environment(cards, backend), **ours}
 
     def script_preamble(self, backend: str | None) -> str:
-        shape = {**dataclasses.asdict(self._machine), "wheel": self._wheel_option or self._machine.wheel}
+        shape = {**dataclasses.asdict(self._machine), "wheel": self._wheel_option or portable_name(self._machine.wheel)}
         shape["triton"] = _code_generator(backend) in _TRITON_BACKENDS
         lines = [
             "# The next three lines start the emulator. Delete them to run this on a card.",
@@ -87,6 +88,7 @@ class EmulatorTarget(AscendTarget):
 
     @contextlib.contextmanager
     def raising_gaps(self) -> Iterator[None]:
+        self._taken += _new_gaps(handled=False)  # earlier ones are not this call's
         try:
             yield
         except Exception:
@@ -95,18 +97,22 @@ class EmulatorTarget(AscendTarget):
         self._raise_new_gap()
 
     def take_gaps(self) -> list[Gap]:
-        handled, self._handled = self._handled, []
-        return [*handled, *(Gap(reason, detail) for reason, detail in gaps.take())]
+        taken, self._taken = self._taken, []
+        return [*taken, *_new_gaps(handled=False)]
 
     def _raise_new_gap(self) -> None:
-        if new := [Gap(reason, detail, handled=True) for reason, detail in gaps.take()]:
-            self._handled += new
+        if new := _new_gaps(handled=True):
+            self._taken += new
             raise NotEmulated(new[0].reason)
 
     def _installation(self, backend: str | None) -> Installation:
         with _raised_as(SetupError):
             triton = _code_generator(backend) in _TRITON_BACKENDS
             return Installation.prepare(dataclasses.replace(self._machine, triton=triton))
+
+
+def _new_gaps(handled: bool) -> list[Gap]:
+    return [Gap(reason, detail, handled) for reason, detail in gaps.take()]
 
 
 def _code_generator(backend: str | None) -> str | None:

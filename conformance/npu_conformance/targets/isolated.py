@@ -28,7 +28,10 @@ def survey_in_child(
         # A file, because torch_npu prints its warnings on stdout.
         answer = Path(folder, "survey.json")
         question = json.dumps([thorough, list(only)])
-        command = [sys.executable, "-m", __name__, look.__module__, look.__name__, question, str(answer)]
+        # Not `-m`, which puts the current folder first on the path. That folder may hold another torch_npu.
+        script = Path(folder, "survey.py")
+        script.write_text(f"import runpy; runpy.run_module({__name__!r}, run_name='__main__')")
+        command = [sys.executable, str(script), look.__module__, look.__name__, question, str(answer)]
         try:
             child = subprocess.run(
                 command,

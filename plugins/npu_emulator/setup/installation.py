@@ -7,7 +7,9 @@ import functools
 import hashlib
 import importlib.util
 import os
+import shutil
 import sys
+import sysconfig
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -89,12 +91,13 @@ class Installation:
 def source_digest() -> str:
     """It changes with the code whose work ends up in a compile cache."""
     files = sorted(file for part in ("ascendc", "triton") for file in (PACKAGE / part).rglob("*.py"))
-    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:8]
+    wrapper_build = os.environb.get(b"NPU_EMULATOR_FULL_WRAPPER_BUILD", b"")
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files) + wrapper_build).hexdigest()[:8]
 
 
 @functools.cache
 def _site_folder(package: Path, torch: Path) -> Path:
-    """A new one for each change of the wheel, so that no .pyc file of the old one is used."""
+    """A new one for each change of the wheel."""
     files = sorted(
         os.path.join(folder, name)
         for folder, _, names in os.walk(package, followlinks=True)
@@ -122,7 +125,9 @@ def _link_tree(source: Path, link: Path) -> None:
     if source.is_dir() and any(source.rglob("*.py")):
         link.mkdir()
         for entry in source.iterdir():
-            if entry.name != "__pycache__":
+            if entry.name == "__pycache__":
+                shutil.copytree(entry, link / entry.name)  # under PYTHONDONTWRITEBYTECODE nothing would make them again
+            else:
                 _link_tree(entry, link / entry.name)
     else:
         link.symlink_to(source)
@@ -164,7 +169,7 @@ def _triton_folder() -> Path:
         )
         pip_install(failure, folder, *_TRITON_PACKAGES)
 
-    return cached("triton", (_TRITON_PACKAGES, sys.implementation.cache_tag), install)
+    return cached("triton", (_TRITON_PACKAGES, sysconfig.get_config_var("SOABI")), install)
 
 
 def _prepended(variable: str, folders: list[Path]) -> str:

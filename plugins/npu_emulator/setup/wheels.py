@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from npu_emulator.errors import EmulatorError
-from npu_emulator.setup.cache import announce, cached, pip_install
+from npu_emulator.setup.cache import announce, cache_root, cached, pip_install
 
 CPU_INDEX = "https://download.pytorch.org/whl/cpu"
 _OLDEST_TORCH = (2, 9)  # the first in which a kernel that was overridden can still be called
@@ -81,6 +81,13 @@ def version_of(package: Path) -> str:
     if not (found and _VERSION.match(found[1])):
         raise EmulatorError(f"{file} gives no version, so this is no built torch_npu package. {_CHOICES}")
     return found[1]
+
+
+def portable_name(wheel: str) -> str:
+    """A downloaded release is named by its version, because its folder in the cache does not last."""
+    package = Path(wheel)
+    is_release = package.parent.parent == cache_root().resolve() and re.match(r"wheel-\d", package.parent.name)
+    return version_of(package) if is_release else wheel
 
 
 def _installed() -> Path | None:

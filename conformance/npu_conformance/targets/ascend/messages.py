@@ -40,10 +40,6 @@ _UNSUPPORTED = re.compile(
 # A check for PyTorch's own developers, which torch_npu's copy of the lowerings fails.
 _ONLY_UNDER_CI = re.compile(r"make_fallback\(.*\): a decomposition exists")
 
-_ONLY_CONTIGUOUS = re.compile(
-    "NPU contiguous operator only supportt?ed contiguous memory format"
-    "|Only c10::MemoryFormat::Contiguous is supported for creating a npu tensor"
-)
 _NAME = r"\w+::\w+(?:\.\w+)?"
 _FALLBACK_LINE = re.compile(
     r"(?:CAUTION: The operator|does not support operator) (.*?)fall ?back to (?:run on the )?CPU"
@@ -58,10 +54,6 @@ def poisons(error: BaseException) -> bool:
 def is_unsupported(error: BaseException) -> bool:
     """Whether the device says that it does not implement the operator or dtype."""
     return isinstance(error, NotImplementedError) or _UNSUPPORTED.search(str(error)) is not None
-
-
-def refuses_channels_last(error: BaseException) -> bool:
-    return _ONLY_CONTIGUOUS.search(str(error)) is not None
 
 
 def advice(error: BaseException) -> str:

@@ -108,9 +108,6 @@ class AscendTarget(Target):
     def advice(self, error: BaseException) -> str:
         return messages.advice(error)
 
-    def limit_in(self, error: BaseException) -> str | None:
-        return limits.CHANNELS_LAST if messages.refuses_channels_last(error) else None
-
     def dtype_limit(self, dtype: torch.dtype) -> str | None:
         import torch
 

@@ -172,7 +172,24 @@ def test_one_changed_line_fails_with_the_releases_warm_cache(tmp_path, release):
     assert edited.outcomes["test_it[ascendc]"] == "wrong-compiled"
     assert len(list((tmp_path / "inductor").iterdir())) == 2
     script = edited.report / edited.results["test_it[ascendc]"].attachments[0]
-    replayed = subprocess.run([sys.executable, script], env=lab.environment(**cache), capture_output=True, text=True)
+    replayed = subprocess.run([sys.executable, script], env=lab.environment(), capture_output=True, text=True)
     assert (replayed.returncode, replayed.stdout[:10]) == (1, "output is "), replayed.stderr
-    assert len(list((tmp_path / "inductor").iterdir())) == 3
     assert {path: path.stat().st_mtime_ns for path in scratch.parent.rglob("*")} == before
+
+
+def test_a_script_gets_a_cache_for_each_wheel_inside_the_users_folder(lab, release):
+    def cache_with(wheel):
+        command = [
+            sys.executable,
+            "-m",
+            "npu_emulator",
+            f"--wheel={wheel}",
+            "--",
+            "printenv",
+            "TORCHINDUCTOR_CACHE_DIR",
+        ]
+        return subprocess.check_output(command, env=lab.environment(TORCHINDUCTOR_CACHE_DIR="/mine"), text=True)
+
+    released, edited = cache_with(release), cache_with(mutated(release, [SUB_BECOMES_ADD]))
+    assert released == cache_with(release) != edited
+    assert released.startswith("/mine/")

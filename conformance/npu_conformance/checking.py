@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
@@ -24,6 +24,7 @@ from npu_reports.verdict import SEVERITY
 
 PACK_SIZE = 32
 _OTHER_FINDINGS_SHOWN = 8
+T = TypeVar("T")
 
 
 @dataclass
@@ -86,8 +87,7 @@ class Checker:
 
     def pack_as_one_call(self, columns: Sequence[Sequence[Case]]) -> Finding | None:
         """What compiled code gets wrong in this pack, in the form from which a repro script can be written."""
-        turns = range(max(map(len, columns), default=0))
-        calls = [joined([column[min(turn, len(column) - 1)] for column in columns]) for turn in turns]
+        calls = [joined(cases) for cases in _turns(columns)]
         findings = dataclasses.replace(self, evidence=Evidence()).findings([calls])
         return next((finding for finding in findings if finding.compiled_with), None)
 
@@ -203,8 +203,8 @@ class Checker:
                 earlier = [each.anchor.case for each in column[:turn]] if self.dynamic is not False else []
                 trial.compiled_with = dataclasses.replace(how, earlier_calls=earlier)
         compiled = compiling.compile_for(self.target, self.backend, compiling.with_own_code(pack), **how.arguments)
-        for turn in range(max(map(len, columns))):
-            self._run_compiled([column[min(turn, len(column) - 1)] for column in columns], compiled, count=turn == 0)
+        for turn, trials in enumerate(_turns(columns)):
+            self._run_compiled(trials, compiled, count=turn == 0)
 
     def _run_compiled(self, trials: list[Trial], run: Runner, count: bool = True) -> None:
         assert self.backend is not None
@@ -261,6 +261,12 @@ class Checker:
             raise OutsideLimits(findings[0].summary)
         if not trials:
             raise CheckFailed(Outcome.FAIL, "there was no case to check")
+
+
+def _turns(columns: Sequence[Sequence[T]]) -> list[list[T]]:
+    """The members of each call of a pack. A column that has ended repeats its last one."""
+    turns = range(max(map(len, columns), default=0))
+    return [[column[min(turn, len(column) - 1)] for column in columns] for turn in turns]
 
 
 def _repeatable_cases(columns: list[list[Trial]]) -> list[list[Case]]:

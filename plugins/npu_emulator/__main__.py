@@ -7,8 +7,7 @@ import os
 import sys
 
 from npu_emulator import EmulatorError, Machine, install
-
-_TRITON_BACKENDS = ("triton", "triton_experimental")
+from npu_emulator.machine import TRITON_BACKENDS
 
 
 def main() -> None:
@@ -19,7 +18,7 @@ def main() -> None:
     )
     parser.add_argument("--wheel", help="a version, a .whl file, or a folder that holds a torch_npu package")
     parser.add_argument("--chip", help="the chip's name (Ascend910B4)")
-    parser.add_argument("--backend", choices=("ascendc", *_TRITON_BACKENDS), help="for a plain torch.compile")
+    parser.add_argument("--backend", choices=("ascendc", *TRITON_BACKENDS), help="for a plain torch.compile")
     parser.add_argument("command", nargs="*", help="after --, such as: python script.py")
     options = parser.parse_args()
 
@@ -27,7 +26,7 @@ def main() -> None:
     if options.backend:
         os.environ["TORCHINDUCTOR_NPU_BACKEND"] = "default" if options.backend == "triton" else options.backend
     try:
-        install(Machine.from_environment(**given, triton=options.backend in _TRITON_BACKENDS))
+        install(Machine.from_environment(**given, triton=options.backend in TRITON_BACKENDS))
     except EmulatorError as error:
         sys.exit(str(error))
     if options.command:

@@ -9,6 +9,8 @@ import sys
 from collections.abc import Sequence
 from types import ModuleType
 
+from npu_emulator.machine import TRITON_VARIABLE
+
 _INDUCTOR = "torch_npu._inductor"
 # The imported module, and the module and function of ours that is then given it.
 _HOOKS = {
@@ -24,7 +26,7 @@ _TRITON_HOOKS = {
 
 
 def _hook_for(name: str) -> tuple[str, str] | None:
-    if name in _TRITON_HOOKS and os.environ.get("NPU_EMULATOR_TRITON") == "1":
+    if name in _TRITON_HOOKS and os.environ.get(TRITON_VARIABLE) == "1":
         return _TRITON_HOOKS[name]
     return _HOOKS.get(name)
 

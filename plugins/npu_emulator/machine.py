@@ -17,6 +17,7 @@ CHIPS = (
     *(f"Ascend910{model}" for model in ("PremiumA", "ProA", "A", "ProB", "B")),
     *(f"Ascend310{model}" for model in ("P1", "P2", "P3", "P4", "P5", "P7", "B1", "B2", "B3", "B4")),
 )
+TRITON_BACKENDS = ("triton", "triton_experimental")  # those that need `Machine.triton`
 TRITON_VARIABLE = "NPU_EMULATOR_TRITON"
 _VARIABLES = {
     "wheel": "NPU_EMULATOR_WHEEL",

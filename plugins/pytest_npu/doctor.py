@@ -35,9 +35,7 @@ def report(config: pytest.Config) -> int:
 
 
 def _describe(target: Target, survey: Survey) -> list[str]:
-    lines = [
-        f"target: {target.name}",
-    ]
+    lines = [f"target: {target.name}"]
     if survey.stand_in:
         lines.append(f"{stand_in_label(target.name)}: {survey.stand_in}")
     lines += [f"{name}: {version}" for name, version in survey.versions.items()]

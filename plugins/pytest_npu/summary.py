@@ -81,9 +81,8 @@ class Summary:
             (f"earlier failures: {earlier}", earlier),
             ("RUN FAILED (see above)", run.problems),
         ]
-        return [(text, True) for text, shown in words if shown] + [
-            (f"{run.info.stand_in_label} npu", False)
-        ] * run.info.simulated
+        stand_in = [(f"{run.info.stand_in_label} npu", False)] if run.info.simulated else []
+        return [(text, True) for text, shown in words if shown] + stand_in
 
 
 def _table(results: list[Result]) -> Iterator[str]:

@@ -16,10 +16,10 @@ from npu_conformance.targets.ascend.wheel import BACKEND_VARIABLE, DEFAULT_BACKE
 from npu_conformance.targets.base import Gap, Survey
 from npu_conformance.targets.isolated import survey_in_child
 from npu_emulator import EmulatorError, Machine, gaps
+from npu_emulator.machine import TRITON_BACKENDS
 from npu_emulator.setup.installation import Installation, source_digest
 from npu_emulator.setup.wheels import portable_name
 
-_TRITON_BACKENDS = ("triton", "triton_experimental")
 _NOT_EMULATED = ("mlir", "dvm")
 
 
@@ -37,13 +37,13 @@ class EmulatorTarget(AscendTarget):
 
     def survey(self, thorough: bool = False, only: Sequence[int] = ()) -> Survey:
         try:
-            installation = Installation.prepare(dataclasses.replace(self._machine, triton=False))
-        except EmulatorError as error:
+            installation = self._installation(None)
+        except SetupError as error:
             return Survey(problems=[str(error)])
         survey = survey_in_child(look, thorough, only, installation.environment())
         survey.fingerprint += source_digest()
         for name in survey.backends:
-            if _code_generator(name) in _TRITON_BACKENDS:
+            if _code_generator(name) in TRITON_BACKENDS:
                 survey.backends[name] = ""  # see prepare_backend
             elif self.backend_limit(name):
                 survey.backends[name] = "a compiler, which the emulator does not have"
@@ -62,8 +62,8 @@ class EmulatorTarget(AscendTarget):
         return {**super().process_environment(cards, backend), **ours}
 
     def script_preamble(self, backend: str | None) -> str:
-        shape = {**dataclasses.asdict(self._machine), "wheel": self._wheel_option or portable_name(self._machine.wheel)}
-        shape["triton"] = _code_generator(backend) in _TRITON_BACKENDS
+        shape = dataclasses.asdict(self._machine_for(backend))
+        shape["wheel"] = self._wheel_option or portable_name(self._machine.wheel)
         lines = [
             "# The next three lines start the emulator. Delete them to run this on a card.",
             "import npu_emulator",
@@ -107,8 +107,10 @@ class EmulatorTarget(AscendTarget):
 
     def _installation(self, backend: str | None) -> Installation:
         with _raised_as(SetupError):
-            triton = _code_generator(backend) in _TRITON_BACKENDS
-            return Installation.prepare(dataclasses.replace(self._machine, triton=triton))
+            return Installation.prepare(self._machine_for(backend))
+
+    def _machine_for(self, backend: str | None) -> Machine:
+        return dataclasses.replace(self._machine, triton=_code_generator(backend) in TRITON_BACKENDS)
 
 
 def _new_gaps(handled: bool) -> list[Gap]:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from reports_data import ENVIRONMENT, identities
 
-from npu_reports.expectations import load_expectations
+from npu_reports.expectations.matching import load_expectations
 
 TESTS = [(test, backend) for test, _, _, backend in identities(100_000)]
 LISTED = random.Random(0).sample([test for test, _ in TESTS], 32_000)

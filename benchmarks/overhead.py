@@ -21,10 +21,10 @@ def bare_loop(tests):
     import torch
 
     import npu_sim
+    from npu_conformance.execute.inputs import CPU, Place, place_arguments
     from npu_conformance.operators import all_operators
-    from npu_conformance.placement import CPU, Place, place_arguments
-    from npu_conformance.trees import map_leaves
-    from npu_suites.ops_matrix import Samples
+    from npu_conformance.utils.trees import map_leaves
+    from npu_suites.helpers.ops_matrix import Samples
 
     npu_sim.install()
     warnings.simplefilter("ignore")

@@ -45,7 +45,7 @@ def pytest_addoption(parser):
 
 def pytest_collection_finish(session):
     if session.config.option.compile_each_sample:
-        from npu_conformance.checking import Checker
+        from npu_conformance.check.checker import Checker
 
         check = Checker.check_columns
         Checker.check_columns = lambda self, columns: check(self, [[case] for column in columns for case in column])

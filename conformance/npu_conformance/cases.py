@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from npu_conformance.dtypes import dtype_name
-from npu_conformance.trees import named_leaves
+from npu_conformance.utils.trees import named_leaves
 
 
 @dataclass(eq=False)

@@ -6,11 +6,11 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from pytest_npu.large_tensors import largeTensorTest
+    from pytest_npu.execution.large_tensors import largeTensorTest
     from pytest_npu.settings import npu_settings
 
 __all__ = ["largeTensorTest", "npu_settings"]
-_HOMES = {"largeTensorTest": "large_tensors", "npu_settings": "settings"}
+_HOMES = {"largeTensorTest": "execution.large_tensors", "npu_settings": "settings"}
 
 
 def __getattr__(name: str) -> Any:

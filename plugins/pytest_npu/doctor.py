@@ -8,13 +8,13 @@ import platform
 import pytest
 
 from npu_conformance.errors import SetupError
-from npu_conformance.sizes import format_size
 from npu_conformance.targets import Survey, Target, choose_target, make_target
 from npu_conformance.targets.base import EAGER_ONLY
-from npu_conformance.torch_build import require_supported_torch
+from npu_conformance.targets.torch_build import require_supported_torch
+from npu_conformance.utils.byte_sizes import format_size
 from npu_reports.records import stand_in_label
 from pytest_npu import options
-from pytest_npu.runtime import check_backends_exist
+from pytest_npu.execution.device import check_backends_exist
 from pytest_npu.settings import Settings, npu_settings
 
 

@@ -11,14 +11,14 @@ import pytest
 if TYPE_CHECKING:
     import torch
 
-    from npu_conformance.checking import Checker
-    from npu_conformance.comparing import Compare
+    from npu_conformance.check.checker import Checker
+    from npu_conformance.check.compare import Compare
     from npu_conformance.targets import Target
-    from pytest_npu.runtime import Runtime
+    from pytest_npu.execution.device import Runtime
 
 
 def _runtime(config: pytest.Config) -> Runtime:
-    from pytest_npu.runtime import runtime_of
+    from pytest_npu.execution.device import runtime_of
 
     return runtime_of(config)
 
@@ -38,7 +38,7 @@ def npu_device(pytestconfig: pytest.Config, npu_target: Target) -> torch.device:
 @pytest.fixture
 def npu_devices(request: pytest.FixtureRequest, npu_target: Target) -> list[torch.device]:
     """As many devices as the test's `npu_cards` marker asks for."""
-    from pytest_npu.plans import cards_needed
+    from pytest_npu.collection.item_info import cards_needed
 
     return _runtime(request.config).devices[: cards_needed(request.node)]
 
@@ -64,7 +64,7 @@ _NOT_PARAMETRIZED = (
 @pytest.fixture
 def npu_seed(request: pytest.FixtureRequest) -> int:
     """A seed that depends on --npu-seed and the test's id alone. torch, numpy and random start from it."""
-    from pytest_npu.seeding import seed_of
+    from pytest_npu.execution.seeding import seed_of
 
     return seed_of(request.node)
 
@@ -72,7 +72,7 @@ def npu_seed(request: pytest.FixtureRequest) -> int:
 @pytest.fixture
 def npu_listed(request: pytest.FixtureRequest) -> bool:
     """Whether an expectation lists this test, so that a failure is no news and not worth shrinking."""
-    from pytest_npu.plans import LISTED
+    from pytest_npu.collection.item_info import LISTED
 
     return bool(request.node.stash.get(LISTED, None))
 
@@ -80,18 +80,18 @@ def npu_listed(request: pytest.FixtureRequest) -> bool:
 @pytest.fixture
 def npu_checker(request: pytest.FixtureRequest, npu_target: Target, npu_device: torch.device) -> Iterator[Checker]:
     """Checks many cases at once, packed into few compiles. It compiles only if the test also uses `npu_backend`."""
-    from npu_conformance import compiling
+    from npu_conformance.torch_internals import dynamo
 
     checker = _runtime(request.config).checker_for(request.node)
     yield checker
     if checker.backend:
-        compiling.forget_compiled_code()
+        dynamo.forget_compiled_code()
 
 
 @pytest.fixture
 def npu_compare(npu_backend: str, npu_checker: Checker) -> Compare:
     """`npu_compare(fn_or_module, *args, **kwargs)` checks eager and compiled results against a float64 reference."""
-    from npu_conformance.comparing import Compare
+    from npu_conformance.check.compare import Compare
 
     return Compare(npu_checker)
 
@@ -99,7 +99,7 @@ def npu_compare(npu_backend: str, npu_checker: Checker) -> Compare:
 @pytest.fixture
 def npu_compile(npu_backend: str, npu_checker: Checker) -> Callable[..., Any]:
     """`npu_compile(fn, **kwargs)` is `torch.compile` for the test's backend."""
-    from npu_conformance.comparing import compile_watched
+    from npu_conformance.check.compare import compile_watched
 
     if npu_checker.backend is None:
         pytest.skip("--npu-backend=none runs eager checks only")

@@ -41,9 +41,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 @pytest.hookimpl(wrapper=True, tryfirst=True)  # before capturing starts
 def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None]:
     if any(options.flag(early_config, name) for name in ("upstream", "default-device")):
-        from pytest_npu.upstream import runner
+        from pytest_npu.upstream import pytorch_config
 
-        runner.set_aside(early_config)
+        pytorch_config.set_aside(early_config)
     if options.is_set(early_config, "target"):
         from pytest_npu.early_imports import prepare_imports
 
@@ -57,9 +57,9 @@ def pytest_cmdline_main(config: pytest.Config) -> Generator[None, object, object
     for marker in (*_MARKERS, *(f"{suite}: the shipped {suite} suite" for suite in activation.SUITES)):
         config.addinivalue_line("markers", marker)
     if activation.is_active(config):
-        from pytest_npu import assembly
+        from pytest_npu import bootstrap
 
-        assembly.assemble(config)
+        bootstrap.assemble(config)
     return (yield)
 
 
@@ -75,13 +75,13 @@ def pytest_cmdline_main_doctor(config: pytest.Config) -> int | None:
 @pytest.hookimpl(trylast=True)  # after the test's own parameters, so that ids end in dtype and backend
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     if "npu_dtype" in metafunc.fixturenames or "npu_backend" in metafunc.fixturenames:
-        from pytest_npu import matrix
+        from pytest_npu.collection import parametrize
 
-        matrix.parametrize(metafunc)
+        parametrize.parametrize(metafunc)
 
 
 def pytest_collection_finish(session: pytest.Session) -> None:
     if not activation.is_active(session.config) and any(map(activation.uses_device, session.items)):
-        from pytest_npu import assembly
+        from pytest_npu import bootstrap
 
-        assembly.assemble_inactive(session.config)
+        bootstrap.assemble_inactive(session.config)

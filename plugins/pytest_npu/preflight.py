@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from npu_conformance.checking import Checker
-from npu_conformance.preflight import check_backend
+from npu_conformance.check.checker import Checker
+from npu_conformance.check.preflight import check_backend
 
 
 def test_preflight(npu_backend: str, npu_checker: Checker) -> None:

@@ -13,8 +13,8 @@ import pytest
 
 from npu_conformance.dtypes import dtype_name
 from npu_conformance.errors import unknown_choice
-from npu_conformance.sizes import parse_size
-from npu_reports.conditions import LEVELS, TARGETS
+from npu_conformance.utils.byte_sizes import parse_size
+from npu_reports.expectations.conditions import LEVELS, TARGETS
 from pytest_npu import options
 
 PRECISIONS = ("default", "l0", "l1", "l2", "mixed")

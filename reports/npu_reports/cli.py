@@ -10,18 +10,18 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from npu_reports.baseline import write_baseline
-from npu_reports.collector import collector_paused
+from npu_reports.commands.baseline import write_baseline
+from npu_reports.commands.diff import GROWTH, diff_runs
+from npu_reports.commands.diff_formats import FORMATS
+from npu_reports.commands.import_skip_lists import import_skip_lists
+from npu_reports.commands.merge import merge_folders
 from npu_reports.defects import defects_page, shipped_defects
-from npu_reports.diff import GROWTH, diff_runs
-from npu_reports.diff_formats import FORMATS
 from npu_reports.errors import ReportError
-from npu_reports.files import replacing
 from npu_reports.folder import JUNIT, PAGE, load_run, run_file, write_reports
-from npu_reports.importing import import_skip_lists
-from npu_reports.merge import merge_folders
 from npu_reports.records import Run
-from npu_reports.text import counted, one_line, printable
+from npu_reports.utils.files import replacing
+from npu_reports.utils.gc_pause import collector_paused
+from npu_reports.utils.text import counted, one_line, printable
 from npu_reports.verdict import completed, title_of
 
 _RUN = "a report folder, a results.jsonl or a JUnit file"

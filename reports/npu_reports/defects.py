@@ -7,11 +7,11 @@ import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from npu_reports.caveats import SILENT
-from npu_reports.expectations import shipped_entries
-from npu_reports.expectations_file import Entry
+from npu_reports.analysis.caveats import SILENT
+from npu_reports.expectations.matching import shipped_entries
+from npu_reports.expectations.parser import Entry
 from npu_reports.outcomes import Outcome
-from npu_reports.text import counted
+from npu_reports.utils.text import counted
 
 PROGRAM_PREAMBLE = """\
 import torch

@@ -5,11 +5,11 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from npu_reports.collector import collector_paused
 from npu_reports.errors import ReportError
-from npu_reports.files import encoding_of, read_start, replacing
 from npu_reports.journal import Originals, read_journal
 from npu_reports.records import Run
+from npu_reports.utils.files import encoding_of, read_start, replacing
+from npu_reports.utils.gc_pause import collector_paused
 
 JOURNAL = "results.jsonl"
 JUNIT = "junit.xml"
@@ -20,8 +20,8 @@ REPRO = "repro"
 @collector_paused()
 def write_reports(run: Run, folder: Path, *, junit_copy: Path | None = None, case_properties: bool = False) -> None:
     """Write junit.xml and index.html. One file that cannot be written does not keep the others from it."""
-    from npu_reports.junit import render_junit
-    from npu_reports.page import render_page
+    from npu_reports.html.page import render_page
+    from npu_reports.junit.writer import render_junit
 
     folder = Path(folder)
     xml = render_junit(run, attachment_prefix=_as_ci_sees(folder), case_properties=case_properties)
@@ -70,7 +70,7 @@ def load_run(path: Path, originals: Originals | None = None) -> Run:
     if first == "{":
         return read_journal(path, originals)
     if first == "<":
-        from npu_reports.junit_reader import read_junit
+        from npu_reports.junit.reader import read_junit
 
         return read_junit(path)
     raise ReportError(f"{path}: {'neither a journal nor a JUnit file' if first else 'the file is empty'}.")

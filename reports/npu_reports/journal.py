@@ -9,10 +9,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from npu_reports import plain
+from npu_reports import json_codec
 from npu_reports.errors import ReportError
-from npu_reports.files import cannot, encoding_of, read_start, replacing
 from npu_reports.records import Result, Run
+from npu_reports.utils.files import cannot, encoding_of, read_start, replacing
 
 FORMAT = "pytest-npu-results"
 VERSION = 1
@@ -26,12 +26,12 @@ def _line(kind: str, **fields: Any) -> bytes:
 
 
 def _result_line(result: Result) -> bytes:
-    return _line("result", **plain.from_result(result))
+    return _line("result", **json_codec.from_result(result))
 
 
 def _attempt_line(result: Result) -> bytes:
     # Nested, so that a reader who picks out the lines with an "outcome" counts final results only.
-    return _line("attempt", result=plain.from_result(result))
+    return _line("attempt", result=json_codec.from_result(result))
 
 
 class Originals:
@@ -59,7 +59,7 @@ class Originals:
 
 
 def _lines(run: Run, originals: Originals) -> Iterator[bytes]:
-    yield _line("run", format=FORMAT, version=VERSION, **plain.from_info(run.info))
+    yield _line("run", format=FORMAT, version=VERSION, **json_codec.from_info(run.info))
     if run.selected:
         yield _line("selected", ids=run.selected)
     yield from originals.lines(run.results)
@@ -193,26 +193,26 @@ def _records(path: Path) -> Iterator[tuple[int, str, dict[str, Any]]]:
 def _begin(header: dict[str, Any]) -> Run:
     if header.get("format") != FORMAT:
         raise ValueError(f'not a pytest-npu journal: its first line lacks "format": "{FORMAT}".')
-    version = plain.field(header, "version", int)
+    version = json_codec.field(header, "version", int)
     if version != VERSION:
         advice = " Upgrade pytest-npu." if version > VERSION else ""
         raise ValueError(f"the journal has format version {version}, and this release reads version {VERSION}.{advice}")
-    return Run(plain.to_info(header))
+    return Run(json_codec.to_info(header))
 
 
 def _replay(run: Run, record: dict[str, Any]) -> None:
-    match plain.field(record, "kind", str):
+    match json_codec.field(record, "kind", str):
         case "result":
-            _add(run, plain.to_result(record))
+            _add(run, json_codec.to_result(record))
         case "attempt":
-            result = plain.to_result(plain.field(record, "result", dict))
+            result = json_codec.to_result(json_codec.field(record, "result", dict))
             run.attempts[result.id] = result
         case "selected":
-            run.selected = plain.list_of(record, "ids", str)
+            run.selected = json_codec.list_of(record, "ids", str)
         case "problem":
-            run.problems.append(plain.field(record, "text", str))
+            run.problems.append(json_codec.field(record, "text", str))
         case "notice":
-            run.notices.append(plain.field(record, "text", str))
+            run.notices.append(json_codec.field(record, "text", str))
         case "finished":
             run.finished = True
         case "run":

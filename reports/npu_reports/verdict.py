@@ -6,7 +6,7 @@ import dataclasses
 
 from npu_reports.outcomes import Outcome
 from npu_reports.records import Result, Run, RunInfo
-from npu_reports.text import one_line
+from npu_reports.utils.text import one_line
 
 UNVERIFIED = "The body of this test has never been executed by pytest-npu's authors, so the fault may be the test's."
 

@@ -12,13 +12,13 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from npu_conformance.cases import Case
-from npu_conformance.checking import Checker
-from npu_conformance.comparing import Compare
-from npu_conformance.compile_records import recording
+from npu_conformance.check.checker import Checker
+from npu_conformance.check.compare import Compare
 from npu_conformance.dtypes import FLOATS
-from npu_suites.compile_patterns import PATTERNS
-from npu_suites.levels import full, names, parametrize_with_dtype, standard
-from npu_suites.training import NETWORKS, check_training, loss_of
+from npu_conformance.torch_internals.inductor import recording
+from npu_suites.helpers.compile_patterns import PATTERNS
+from npu_suites.helpers.levels import full, names, parametrize_with_dtype, standard
+from npu_suites.helpers.training import NETWORKS, check_training, loss_of
 from pytest_npu import npu_settings
 
 pytestmark = pytest.mark.compile

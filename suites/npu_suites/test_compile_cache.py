@@ -9,11 +9,11 @@ import pytest
 import torch
 from torch import Tensor
 
-from npu_conformance.checking import Checker
-from npu_conformance.compile_records import USING_THE_CACHE, caches_allowed, recording, require_inductor
-from npu_conformance.fresh_calls import call_fresh
+from npu_conformance.check.checker import Checker
+from npu_conformance.execute.fresh_process import call_fresh
 from npu_conformance.targets import Target
-from npu_suites.levels import names, standard
+from npu_conformance.torch_internals.inductor import USING_THE_CACHE, caches_allowed, recording, require_inductor
+from npu_suites.helpers.levels import names, standard
 
 pytestmark = pytest.mark.compile
 

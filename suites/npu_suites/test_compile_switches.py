@@ -10,12 +10,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from npu_conformance.comparing import Compare
-from npu_conformance.compile_records import recording, require_inductor
-from npu_conformance.fresh_calls import call_fresh
+from npu_conformance.check.compare import Compare
+from npu_conformance.execute.fresh_process import call_fresh
 from npu_conformance.targets import Target
 from npu_conformance.targets.ascend import features
-from npu_suites.levels import standard
+from npu_conformance.torch_internals.inductor import recording, require_inductor
+from npu_suites.helpers.levels import standard
 
 pytestmark = [pytest.mark.compile, standard]
 

@@ -13,17 +13,18 @@ import torch
 from hypothesis import strategies as st
 from hypothesis.strategies import SearchStrategy
 
-from npu_conformance import dtypes, lazy_tensors, strategies
+from npu_conformance import dtypes, strategies
 from npu_conformance.cases import Case
-from npu_conformance.checking import Checker
-from npu_conformance.placement import CPU, storage_identity, whole_storage
-from npu_conformance.searching import Search
-from npu_conformance.snapshots import read, require_same, require_same_values, significant_strides, snapshot
+from npu_conformance.check.checker import Checker
+from npu_conformance.check.property_search import Search
+from npu_conformance.check.round_trip import read, require_same, require_same_values, significant_strides, snapshot
+from npu_conformance.execute.inputs import CPU, storage_identity, whole_storage
 from npu_conformance.strategies import Dense, Layout, Values, View
 from npu_conformance.targets import Target
 from npu_conformance.targets.ascend import formats as ascend_formats
-from npu_suites.levels import standard
-from npu_suites.properties import Palette, palette_for, private_formats_allowed, search_for
+from npu_conformance.torch_internals import lazy_tensors
+from npu_suites.helpers.levels import standard
+from npu_suites.helpers.properties import Palette, palette_for, private_formats_allowed, search_for
 
 pytestmark = [pytest.mark.device, pytest.mark.filterwarnings("ignore:Casting complex values to real")]
 

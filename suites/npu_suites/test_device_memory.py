@@ -12,10 +12,10 @@ from typing import Any
 import pytest
 import torch
 
-from npu_conformance.fresh_process import run_fresh
+from npu_conformance.execute.fresh_process import run_fresh
 from npu_conformance.targets import Target
-from npu_suites.cards import SPELLINGS, accelerator_module
-from npu_suites.levels import standard
+from npu_suites.helpers.cards import SPELLINGS, accelerator_module
+from npu_suites.helpers.levels import standard
 
 pytestmark = pytest.mark.device
 

@@ -11,8 +11,8 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 from npu_conformance.targets import Target
-from npu_suites.cards import accelerator_module
-from npu_suites.levels import names, standard
+from npu_suites.helpers.cards import accelerator_module
+from npu_suites.helpers.levels import names, standard
 
 pytestmark = pytest.mark.device
 

@@ -7,12 +7,12 @@ from typing import Any
 import pytest
 import torch
 
-from npu_conformance.checking import Checker
+from npu_conformance.check.checker import Checker
 from npu_conformance.targets import Target
 from npu_conformance.targets.ascend import features
-from npu_conformance.trees import map_leaves
-from npu_suites.fused_calls import CALLS, FusedCall
-from npu_suites.levels import full, parametrize_with_dtype, standard
+from npu_conformance.utils.trees import map_leaves
+from npu_suites.helpers.fused_calls import CALLS, FusedCall
+from npu_suites.helpers.levels import full, parametrize_with_dtype, standard
 from pytest_npu import npu_settings
 
 pytestmark = pytest.mark.fused

@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 
 from npu_conformance.cases import Case
-from npu_conformance.checking import Checker
-from npu_conformance.comparing import Compare
-from npu_conformance.graph_capture import (
+from npu_conformance.check.checker import Checker
+from npu_conformance.check.compare import Compare
+from npu_conformance.execute.graph_capture import (
     CALLS_UNTIL_STEADY,
     CAPTURE,
     REPLAY,
@@ -23,8 +23,8 @@ from npu_conformance.graph_capture import (
     require_capturing_backend,
 )
 from npu_conformance.targets import Target
-from npu_suites.levels import standard
-from npu_suites.training import check_training, loss_of
+from npu_suites.helpers.levels import standard
+from npu_suites.helpers.training import check_training, loss_of
 
 pytestmark = pytest.mark.graphs
 

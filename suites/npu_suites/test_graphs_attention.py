@@ -11,14 +11,14 @@ import torch
 from torch import Tensor
 
 from npu_conformance import fused_references
-from npu_conformance.checking import Checker
-from npu_conformance.comparing import Compare
-from npu_conformance.compile_records import require_inductor
-from npu_conformance.fresh_calls import call_fresh
-from npu_conformance.graph_capture import CALLS_UNTIL_STEADY, REPLAY, UPDATE, graph_events
+from npu_conformance.check.checker import Checker
+from npu_conformance.check.compare import Compare
+from npu_conformance.execute.fresh_process import call_fresh
+from npu_conformance.execute.graph_capture import CALLS_UNTIL_STEADY, REPLAY, UPDATE, graph_events
 from npu_conformance.targets import Target, make_target
 from npu_conformance.targets.ascend import features
-from npu_suites.levels import standard
+from npu_conformance.torch_internals.inductor import require_inductor
+from npu_suites.helpers.levels import standard
 
 pytestmark = [pytest.mark.graphs, standard]
 

@@ -10,12 +10,12 @@ import pytest
 import torch
 from torch import Tensor
 
-from npu_conformance import scripting
 from npu_conformance.cases import Case
-from npu_conformance.checking import Checker
+from npu_conformance.check.checker import Checker
+from npu_conformance.check.round_trip import require_same_values
 from npu_conformance.dtypes import FLOATS
-from npu_conformance.snapshots import require_same_values
-from npu_suites.levels import standard
+from npu_conformance.torch_internals import torchscript
+from npu_suites.helpers.levels import standard
 
 pytestmark = [pytest.mark.jit, pytest.mark.filterwarnings("ignore:.*torch.jit.*deprecated")]
 
@@ -83,14 +83,14 @@ def operands(dtype: torch.dtype = torch.float32, device: torch.device | str = "c
 
 @pytest.fixture
 def no_inlining() -> Iterator[None]:
-    with scripting.autodiff_subgraphs_kept():
+    with torchscript.autodiff_subgraphs_kept():
         yield
 
 
 def check_every_plan(checker: Checker, function: Callable[..., Any], dtype: torch.dtype) -> None:
     """The profiling calls and the optimised ones, forward and backward."""
-    scripted = scripting.script(function)
-    calls = range(1, 2 * scripting.CALLS_UNTIL_OPTIMISED)
+    scripted = torchscript.script(function)
+    calls = range(1, 2 * torchscript.CALLS_UNTIL_OPTIMISED)
     checker.check(
         [Case(f"call {n}", scripted, operands(dtype), reference=function, outputs_on_device=True) for n in calls]
     )
@@ -99,13 +99,13 @@ def check_every_plan(checker: Checker, function: Callable[..., Any], dtype: torc
 @pytest.mark.parametrize("function", SUBGRAPHS, ids=lambda function: function.__name__)
 def test_autodiff_subgraphs(npu_device: torch.device, no_inlining: None, function: Callable[..., Any]) -> None:
     """Differentiable operators merge with those that feed them, and never across one that is not differentiable."""
-    found = scripting.autodiff_subgraphs(scripting.script(function), *operands(device=npu_device))
+    found = torchscript.autodiff_subgraphs(torchscript.script(function), *operands(device=npu_device))
     assert found == SUBGRAPHS[function]
 
 
 def test_no_subgraph_without_gradients(npu_device: torch.device, no_inlining: None) -> None:
     constants = [operand.detach() for operand in operands(device=npu_device)]
-    assert scripting.autodiff_subgraphs(scripting.script(chain), *constants) == []
+    assert torchscript.autodiff_subgraphs(torchscript.script(chain), *constants) == []
 
 
 @each(*SUBGRAPHS, gated_cell, broadcasting)
@@ -140,9 +140,9 @@ def factories(x: Tensor) -> dict[str, Tensor]:
 
 def check_factories(devices: list[torch.device]) -> None:
     """One scripted function serves each device in turn, so a device that its plan has frozen in shows."""
-    scripted, expected = scripting.script(factories), factories(torch.ones(2))
+    scripted, expected = torchscript.script(factories), factories(torch.ones(2))
     for device in devices:
-        for _ in range(scripting.CALLS_UNTIL_OPTIMISED):
+        for _ in range(torchscript.CALLS_UNTIL_OPTIMISED):
             made = scripted(torch.ones(2, device=device))
             assert {name: tensor.device for name, tensor in made.items()} == dict.fromkeys(expected, device)
             for name, tensor in made.items():
@@ -167,7 +167,7 @@ def test_saved_module(npu_device: torch.device, map_location: str) -> None:
     x = torch.randn(4, 6)
     expected, weight = module(x), module.state_dict()["0.weight"].clone()
     buffer = io.BytesIO()
-    torch.jit.save(scripting.script(module.to("cpu" if map_location == "card" else npu_device)), buffer)
+    torch.jit.save(torchscript.script(module.to("cpu" if map_location == "card" else npu_device)), buffer)
     location = {"none": None, "cpu": torch.device("cpu"), "card": npu_device}[map_location]
     loaded = torch.jit.load(io.BytesIO(buffer.getvalue()), location)
     assert {parameter.device for parameter in loaded.parameters()} == {location or npu_device}

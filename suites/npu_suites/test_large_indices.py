@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from npu_suites.large_sizes import SLACK, gated, require
+from npu_suites.helpers.large_sizes import SLACK, gated, require
 
 pytestmark = pytest.mark.large
 

@@ -14,7 +14,7 @@ from torch.nn import functional
 
 from npu_conformance.errors import CheckFailed
 from npu_reports.outcomes import Outcome
-from npu_suites.large_sizes import gated, require
+from npu_suites.helpers.large_sizes import gated, require
 
 pytestmark = pytest.mark.large
 

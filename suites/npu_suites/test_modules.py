@@ -5,10 +5,10 @@ from __future__ import annotations
 import pytest
 import torch
 
-from npu_conformance.checking import Checker
+from npu_conformance.check.checker import Checker
 from npu_conformance.dtypes import FLOATS
-from npu_conformance.module_database import ModuleKind, all_modules
-from npu_suites.levels import parametrize_with_dtype
+from npu_conformance.operators.module_database import ModuleKind, all_modules
+from npu_suites.helpers.levels import parametrize_with_dtype
 from pytest_npu import npu_settings
 
 pytestmark = [pytest.mark.modules, pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")]

@@ -12,10 +12,10 @@ import torch
 from torch import Tensor, nn
 
 from npu_conformance.cases import Case
-from npu_conformance.checking import Checker
+from npu_conformance.check.checker import Checker
 from npu_conformance.dtypes import FLOATS
-from npu_suites.levels import names, standard
-from npu_suites.training import NETWORKS, OPTIMIZERS, check_training, loss_of
+from npu_suites.helpers.levels import names, standard
+from npu_suites.helpers.training import NETWORKS, OPTIMIZERS, check_training, loss_of
 
 pytestmark = pytest.mark.modules
 

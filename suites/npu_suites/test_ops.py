@@ -10,11 +10,11 @@ from typing import TypeVar
 import pytest
 import torch
 
-from npu_conformance.checking import Checker
+from npu_conformance.check.checker import Checker
+from npu_conformance.check.error_inputs import check_refused
 from npu_conformance.operators import Operator
-from npu_conformance.refusals import check_refused
 from npu_conformance.targets import Target
-from npu_suites.ops_matrix import Samples, parametrize_operators
+from npu_suites.helpers.ops_matrix import Samples, parametrize_operators
 from pytest_npu import npu_settings
 
 # Samples provoke warnings on purpose, such as that of a variance over one element.

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import pytest
 
-from npu_conformance.checking import Checker
+from npu_conformance.check.checker import Checker
 from npu_conformance.programs import THEMES, Hunt, fixed_programs
-from npu_suites.levels import full, standard
+from npu_suites.helpers.levels import full, standard
 from pytest_npu import npu_settings
 
 pytestmark = [pytest.mark.programs, pytest.mark.filterwarnings("ignore::FutureWarning")]

@@ -19,18 +19,19 @@ import pytest
 import torch
 from hypothesis import strategies as st
 
-from npu_conformance import lazy_tensors, strategies
-from npu_conformance.fresh_process import run_fresh
-from npu_conformance.placement import CPU
-from npu_conformance.searching import Search
-from npu_conformance.snapshots import read, require_same, snapshot
+from npu_conformance import strategies
+from npu_conformance.check.property_search import Search
+from npu_conformance.check.round_trip import read, require_same, snapshot
+from npu_conformance.execute.fresh_process import run_fresh
+from npu_conformance.execute.inputs import CPU
 from npu_conformance.strategies import Dense, Values
 from npu_conformance.targets import Target
 from npu_conformance.targets.ascend import formats as ascend_formats
-from npu_suites.levels import standard
-from npu_suites.properties import Palette, palette_for, private_formats_allowed, search_for
-from npu_suites.serialization_payloads import PAYLOADS, REMADE
-from npu_suites.serialization_routes import (
+from npu_conformance.torch_internals import lazy_tensors
+from npu_suites.helpers.levels import standard
+from npu_suites.helpers.properties import Palette, palette_for, private_formats_allowed, search_for
+from npu_suites.helpers.serialization_payloads import PAYLOADS, REMADE
+from npu_suites.helpers.serialization_routes import (
     DEEPCOPY,
     LOCATIONS,
     MEDIA,
@@ -142,7 +143,7 @@ def test_lazy_view(npu_device: torch.device, tmp_path: Path, view: str, route: R
 
 LOAD_EACH = """
     import pickle
-    from npu_conformance.snapshots import snapshot
+    from npu_conformance.check.round_trip import snapshot
 
     def load(path):
         with open(path, "rb") as file:

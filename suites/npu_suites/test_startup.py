@@ -9,14 +9,13 @@ import pytest
 import torch
 from torch import Tensor
 
-from npu_conformance.compile_records import recording, require_inductor
-from npu_conformance.fresh_calls import call_fresh
-from npu_conformance.fresh_process import run_fresh
+from npu_conformance.execute.fresh_process import call_fresh, run_fresh
 from npu_conformance.targets import Target
 from npu_conformance.targets.ascend import features, loading
 from npu_conformance.targets.ascend.backends import wheel_name
 from npu_conformance.targets.ascend.loading import AUTOLOAD_VARIABLE, BACKEND_VARIABLE
-from npu_suites.levels import names, standard
+from npu_conformance.torch_internals.inductor import recording, require_inductor
+from npu_suites.helpers.levels import names, standard
 
 pytestmark = pytest.mark.startup
 

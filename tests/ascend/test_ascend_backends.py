@@ -9,7 +9,7 @@ import pytest
 from npu_conformance.errors import SetupError
 from npu_conformance.targets.ascend import AscendTarget
 from npu_conformance.targets.ascend.backends import ignored_choice, survey_backends
-from npu_conformance.targets.ascend.wheel import BACKEND_VARIABLE, Wheel
+from npu_conformance.targets.ascend.installation.wheel import BACKEND_VARIABLE, Wheel
 from npu_conformance.targets.base import Survey
 
 TABLE = '_BACKEND_LOADERS = {"mlir": a, "ascendc": b, "default": c}\nif variable == "other": pass'

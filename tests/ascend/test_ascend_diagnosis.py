@@ -4,8 +4,9 @@ import sys
 
 import pytest
 
-from npu_conformance.targets.ascend import AscendTarget, ascend_is_present, diagnosis, machine, runtime
-from npu_conformance.targets.ascend.wheel import Wheel
+from npu_conformance.targets.ascend import AscendTarget, ascend_is_present, runtime
+from npu_conformance.targets.ascend.installation import diagnosis, hardware
+from npu_conformance.targets.ascend.installation.wheel import Wheel
 
 without_the_wheel = pytest.mark.skipif(Wheel.installed() is not None, reason="torch_npu is installed")
 
@@ -13,7 +14,7 @@ without_the_wheel = pytest.mark.skipif(Wheel.installed() is not None, reason="to
 @pytest.fixture
 def root(tmp_path, monkeypatch):
     """An empty file system, for the code that looks for Ascend's files."""
-    monkeypatch.setattr(machine, "_ROOT", tmp_path)
+    monkeypatch.setattr(hardware, "_ROOT", tmp_path)
     monkeypatch.setenv("HOME", str(tmp_path / "a home"))
     return tmp_path
 

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from npu_conformance.targets.ascend.visibility import visibility_problem, visible_cards
+from npu_conformance.targets.ascend.installation.visibility import visibility_problem, visible_cards
 
 
 @pytest.mark.parametrize(

@@ -1,18 +1,18 @@
 import pytest
 import torch
 
-from npu_conformance import compiling
-from npu_conformance.checking import Checker
-from npu_conformance.comparing import Compare
+from npu_conformance.check.checker import Checker
+from npu_conformance.check.compare import Compare
 from npu_conformance.errors import CheckFailed
 from npu_conformance.targets.cpu import CpuTarget
+from npu_conformance.torch_internals import dynamo
 
 
 @pytest.fixture(autouse=True)
 def _seeded():
     torch.manual_seed(0)
     yield
-    compiling.forget_compiled_code()
+    dynamo.forget_compiled_code()
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from npu_conformance.cases import Case
-from npu_conformance.comparing import Compare, compile_watched
+from npu_conformance.check.compare import Compare, compile_watched
 from npu_conformance.errors import CheckFailed, NotEmulated, OutsideLimits
 
 

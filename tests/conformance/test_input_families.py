@@ -7,7 +7,7 @@ from sympy import primefactors
 from npu_conformance.cases import named_tensors
 from npu_conformance.operators import Inputs, all_operators, traits
 from npu_conformance.operators.families import layouts, sweeps
-from npu_conformance.operators.families.deriving import cpu_outputs
+from npu_conformance.operators.families.common import cpu_outputs
 
 
 def inputs(name, dtype=torch.float32, **options):

@@ -4,12 +4,12 @@ import threading
 
 import pytest
 
-from npu_conformance.leases import DoesNotFit, Lease, Need, Room
-from npu_conformance.sizes import format_size, parse_size
+from npu_conformance.targets.memory_leases import DoesNotFit, Lease, Need, Room
+from npu_conformance.utils.byte_sizes import format_size, parse_size
 
 HOLDER = """
 import sys, pathlib
-from npu_conformance.leases import *
+from npu_conformance.targets.memory_leases import *
 lease = Lease(pathlib.Path(sys.argv[1]), [Need("card", "card", 7, lambda: Room(10, 10))])
 lease.acquire(0)
 print(flush=True)

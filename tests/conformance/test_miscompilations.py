@@ -6,7 +6,7 @@ import sys
 import pytest
 import torch
 
-from npu_conformance.comparing import Compare
+from npu_conformance.check.compare import Compare
 from npu_conformance.errors import CheckFailed
 from npu_conformance.repro import write_repro
 

@@ -7,8 +7,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from npu_conformance.anchor import Anchor
 from npu_conformance.cases import Case, call_module
+from npu_conformance.oracle.reference import Anchor
 
 FLOATS = [torch.float32, torch.float16, torch.bfloat16]
 

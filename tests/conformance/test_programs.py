@@ -6,10 +6,10 @@ import operator
 import pytest
 import torch
 
+from npu_conformance.check.property_search import Search
 from npu_conformance.errors import CheckFailed
-from npu_conformance.programs import THEMES, Hunt, Program, fixed_programs, gate, programs, templates
+from npu_conformance.programs import THEMES, Hunt, Program, fixed_programs, programs, templates, validity
 from npu_conformance.programs.program import Statement
-from npu_conformance.searching import Search
 
 TEMPLATES = {each.text: each for name, group in vars(templates).items() if isinstance(group, list) for each in group}
 HALVES = torch.arange(-4.0, 8.0).view(3, 4) / 2
@@ -43,7 +43,7 @@ def program(*lines, **inputs):
     ],
 )
 def test_the_gate(admitted, lines, inputs):
-    assert gate.admits(program(*lines, **{"x0": HALVES, **inputs})) == admitted
+    assert validity.admits(program(*lines, **{"x0": HALVES, **inputs})) == admitted
 
 
 def test_fixed_programs_are_the_same_whatever_the_seed():

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from npu_conformance.cases import Case
-from npu_conformance.comparing import Compare
+from npu_conformance.check.compare import Compare
 from npu_conformance.errors import CheckFailed
 from npu_conformance.operators import all_operators
 from npu_conformance.programs import Hunt, fixed_programs

@@ -7,9 +7,9 @@ import torch
 from hypothesis import strategies as st
 
 from npu_conformance import strategies
+from npu_conformance.check.property_search import Search
+from npu_conformance.check.round_trip import require_same, snapshot
 from npu_conformance.errors import CheckFailed
-from npu_conformance.searching import Search
-from npu_conformance.snapshots import require_same, snapshot
 from npu_conformance.strategies import Dense
 from npu_conformance.targets.cpu import CpuTarget
 from npu_reports.outcomes import Outcome

@@ -5,8 +5,8 @@ from released_wheels import THE_DEFECT
 from stand_in import Mutation, StandIn
 
 from lab import Finished
-from npu_reports.expectations import KNOWN, Listing
-from npu_reports.expectations_file import read_entries
+from npu_reports.expectations.matching import KNOWN, Listing
+from npu_reports.expectations.parser import read_entries
 from npu_reports.outcomes import Outcome
 
 SUITES = {

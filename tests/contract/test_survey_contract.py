@@ -13,8 +13,8 @@ from stand_in.mutations import mutated
 
 from npu_conformance.errors import SetupError
 from npu_conformance.targets.ascend import AscendTarget, ascend_is_present
+from npu_conformance.targets.ascend.installation.visibility import VARIABLE, visible_cards
 from npu_conformance.targets.ascend.survey import look
-from npu_conformance.targets.ascend.visibility import VARIABLE, visible_cards
 from npu_conformance.targets.base import Survey
 
 MIB = 2**20

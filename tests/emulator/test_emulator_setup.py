@@ -12,7 +12,7 @@ import pytest
 from lab import wait_until
 from npu_conformance.errors import SetupError
 from npu_conformance.targets import make_target
-from npu_conformance.targets.ascend.wheel import Wheel
+from npu_conformance.targets.ascend.installation.wheel import Wheel
 from npu_emulator import EmulatorError, Machine
 from npu_emulator.setup.cache import cached
 from npu_emulator.setup.installation import Installation

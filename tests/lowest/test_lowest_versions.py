@@ -9,7 +9,7 @@ from packaging.version import Version
 FOUR_ENDINGS = """
 import os, torch
 from hypothesis import strategies
-from npu_conformance.searching import Search
+from npu_conformance.check.property_search import Search
 
 def test_passes(npu_compare):
     npu_compare(torch.tanh, torch.randn(4))

@@ -8,7 +8,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from pytest_npu.selection import shard_of
+from pytest_npu.collection.selection import shard_of
 
 CONFTEST = """
     import json, os, pathlib, sys, time, pytest

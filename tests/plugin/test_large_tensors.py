@@ -150,7 +150,7 @@ def test_without_the_gate_they_run_out_of_memory(lab):
 def test_a_refused_request_leaves_a_test_the_memory_that_it_held(lab):
     lab.write("""
         import unittest, pytest
-        from pytest_npu import memory_gate
+        from pytest_npu.execution import memory_gate
 
         @pytest.mark.large_tensor("1MB")
         def test_it(npu_device):

@@ -156,7 +156,7 @@ def test_the_doctor_refuses_a_backend_that_nothing_knows(lab):
 
 
 def test_each_precision_that_the_option_takes_is_one_that_the_oracle_knows():
-    from npu_conformance.standards import RATIOS
+    from npu_conformance.oracle.ascend_standards import RATIOS
     from pytest_npu.settings import PRECISIONS
 
     assert set(PRECISIONS) == {"default", "mixed", *RATIOS}

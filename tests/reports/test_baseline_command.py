@@ -3,8 +3,8 @@ import json
 import pytest
 from report_builders import ENVIRONMENT, op, run_of, saved
 
-from npu_reports.expectations import apply_expectation, load_expectations
-from npu_reports.expectations_file import FAILURES, read_entries
+from npu_reports.expectations.matching import apply_expectation, load_expectations
+from npu_reports.expectations.parser import FAILURES, read_entries
 from npu_reports.outcomes import Outcome
 from npu_reports.records import Result
 

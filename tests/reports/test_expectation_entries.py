@@ -5,10 +5,10 @@ from pathlib import Path
 import pytest
 from report_builders import ENVIRONMENT, op
 
-from npu_reports import expectations
 from npu_reports.errors import ReportError
-from npu_reports.expectations import apply_expectation, load_expectations
-from npu_reports.patterns import PatternIndex, escape
+from npu_reports.expectations import matching
+from npu_reports.expectations.matching import apply_expectation, load_expectations
+from npu_reports.expectations.patterns import PatternIndex, escape
 
 TANH = op("tanh").id
 
@@ -145,7 +145,7 @@ def test_an_id_beats_a_pattern_and_a_later_entry_an_earlier(load):
 def test_shipped_entries_yield_to_the_users_and_are_never_called_unused(load, tmp_path, monkeypatch):
     (tmp_path / "shipped").mkdir()
     (tmp_path / "shipped" / "a.toml").write_text("version = 1\n" + entry(reason="shipped") + entry("absent"))
-    monkeypatch.setattr(expectations, "KNOWN", tmp_path / "shipped")
+    monkeypatch.setattr(matching, "KNOWN", tmp_path / "shipped")
     assert load().match(TANH, None).reason == "shipped"
     assert load(entry("*", reason="mine")).match(TANH, None).reason == "mine"
     assert load(entry(outcome="pass")).match(TANH, None) is None

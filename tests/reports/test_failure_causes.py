@@ -1,6 +1,6 @@
 from report_builders import op
 
-from npu_reports.causes import group_by_cause
+from npu_reports.analysis.failure_groups import group_by_cause
 
 OPERATORS = ["sin", "cos", "exp", "log", "tanh", "gelu"]
 

@@ -8,9 +8,9 @@ from xml.etree import ElementTree
 import pytest
 from report_builders import AWKWARD, ENVIRONMENT, full_result, op, run_of
 
-from npu_reports import junit
 from npu_reports.errors import ReportError
 from npu_reports.folder import load_run, write_reports
+from npu_reports.junit import writer
 from npu_reports.outcomes import Outcome
 from npu_reports.records import CaseFigures, Result
 
@@ -165,8 +165,10 @@ def test_a_pass_keeps_the_worst_case_of_each_side_within_what_jenkins_shows(writ
 
 
 def test_text_gives_way_to_the_size_limit(monkeypatch):
-    monkeypatch.setattr(junit, "SIZE_LIMIT", 200_000)
-    xml = junit.render_junit(run_of(*(op(f"op{n}", "fail", details="<" * 9000, output="<" * 9000) for n in range(100))))
+    monkeypatch.setattr(writer, "SIZE_LIMIT", 200_000)
+    xml = writer.render_junit(
+        run_of(*(op(f"op{n}", "fail", details="<" * 9000, output="<" * 9000) for n in range(100)))
+    )
     assert len(xml) <= 200_000
     assert len(ElementTree.fromstring(xml).findall(".//failure")) == 100
 
@@ -192,7 +194,7 @@ def test_plain_pytest_junit_is_read(tmp_path):
 
 
 ENTITY = '<?xml version="1.0"?>\n<!DOCTYPE testsuites [<!ENTITY a "text">]><testsuites name="&a;"/>'
-OURS = junit.render_junit(run_of(full_result()))
+OURS = writer.render_junit(run_of(full_result()))
 
 
 @pytest.mark.parametrize(

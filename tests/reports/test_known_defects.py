@@ -5,14 +5,14 @@ from pathlib import Path
 import pytest
 from report_builders import ENVIRONMENT, op, run_of
 
-from npu_reports import expectations
-from npu_reports.baseline import write_baseline
-from npu_reports.caveats import caveats
+from npu_reports.analysis.caveats import caveats
 from npu_reports.cli import main
+from npu_reports.commands.baseline import write_baseline
 from npu_reports.defects import shipped_defects
-from npu_reports.expectations import load_expectations, shipped_entries
+from npu_reports.expectations import matching
+from npu_reports.expectations.matching import load_expectations, shipped_entries
+from npu_reports.html.page import render_page
 from npu_reports.outcomes import Outcome
-from npu_reports.page import render_page
 
 ENTRY = f"""version = 1
 [[expect]]
@@ -26,7 +26,7 @@ target = "emulator"
 @pytest.fixture(params=["shipped", "own"])
 def judged(request, tmp_path, monkeypatch):
     (tmp_path / "known.toml").write_text(ENTRY)
-    monkeypatch.setattr(expectations, "KNOWN", tmp_path if request.param == "shipped" else tmp_path / "none")
+    monkeypatch.setattr(matching, "KNOWN", tmp_path if request.param == "shipped" else tmp_path / "none")
     own = [tmp_path / "known.toml"] if request.param == "own" else []
     return lambda outcome, target: load_expectations(own, {**ENVIRONMENT, "target": target}).judge(op("tanh", outcome))
 
@@ -51,7 +51,7 @@ def test_an_entry_from_the_emulator_excuses_a_failure_only_there(judged, happene
 @pytest.mark.parametrize(("configuration", "added"), [({}, 0), ({"no-shipped-expectations": "on"}, 1)])
 def test_a_baseline_counts_on_shipped_entries_only_if_the_run_did(tmp_path, monkeypatch, configuration, added):
     (tmp_path / "known.toml").write_text(ENTRY)
-    monkeypatch.setattr(expectations, "KNOWN", tmp_path)
+    monkeypatch.setattr(matching, "KNOWN", tmp_path)
     run = run_of(op("tanh", "wrong-eager"), target="emulator", stand_in="the emulator")
     run.info.configuration = configuration
     assert len(write_baseline(run, tmp_path / "mine.txt").added) == added

@@ -1,6 +1,6 @@
-from npu_reports.coverage import operator_coverage
+from npu_reports.analysis.operator_coverage import operator_coverage
+from npu_reports.html.page import render_page
 from npu_reports.outcomes import Outcome
-from npu_reports.page import render_page
 from npu_reports.records import Result, Run, RunInfo
 
 

@@ -9,7 +9,7 @@ from torch.nn.attention.bias import causal_lower_right
 from torch.testing import assert_close
 
 from npu_conformance import fused_references as references
-from npu_suites.fused_calls import CALLS
+from npu_suites.helpers.fused_calls import CALLS
 
 attend = F.scaled_dot_product_attention
 

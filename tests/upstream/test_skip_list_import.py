@@ -3,7 +3,7 @@ import json
 import pytest
 
 from npu_reports.cli import main
-from npu_reports.expectations import load_expectations
+from npu_reports.expectations.matching import load_expectations
 from npu_reports.outcomes import Outcome
 
 FILE = "test/nn/test_pool.py"

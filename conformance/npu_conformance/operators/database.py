@@ -12,12 +12,12 @@ from typing import Any
 import torch
 
 from npu_conformance.cases import Case, named_tensors
+from npu_conformance.check.error_inputs import BadCall
 from npu_conformance.dtypes import dtype_name
-from npu_conformance.operators.families.deriving import elements, spread
+from npu_conformance.execute.inputs import CPU
+from npu_conformance.operators.families.common import elements, spread
 from npu_conformance.operators.rules import NOT_COMPILED, STRIDES_NOT_PROMISED, Rule, rule_for
 from npu_conformance.operators.traits import Traits
-from npu_conformance.placement import CPU
-from npu_conformance.refusals import BadCall
 
 _MOST_ELEMENTS = 200_000  # a few samples have millions, and would take as long as hundreds of operators
 

@@ -15,7 +15,7 @@ from torch import Tensor
 from npu_conformance.cases import Case
 from npu_conformance.operators.database import Operator
 from npu_conformance.operators.families import forms, layouts, sizes, sweeps, values
-from npu_conformance.operators.families.deriving import bases, cpu_outputs, is_ordinary, spread, subjects
+from npu_conformance.operators.families.common import bases, cpu_outputs, is_ordinary, spread, subjects
 from npu_conformance.operators.families.sizes import Axis
 
 Column = list[Case]  # a case, then the same call with other numbers

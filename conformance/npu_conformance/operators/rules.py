@@ -11,10 +11,10 @@ from typing import Any
 import torch
 
 from npu_conformance.cases import Case
+from npu_conformance.execute.inputs import CPU
 from npu_conformance.operators import canonical
-from npu_conformance.operators.families.deriving import tensors_in, with_tensors
+from npu_conformance.operators.families.common import tensors_in, with_tensors
 from npu_conformance.operators.families.values import refilled
-from npu_conformance.placement import CPU
 
 _MOST_DISTINCT_VALUES = 4096
 

@@ -10,17 +10,17 @@ from typing import Any
 
 import torch
 
-from npu_conformance.anchor import as_array
 from npu_conformance.cases import Case, named_tensors
-from npu_conformance.observation import TensorFacts, gradient_weights
-from npu_conformance.oracle import Deviation, mean_share_allowed
-from npu_conformance.placement import CPU, Place, place_arguments
+from npu_conformance.check.results import Finding
+from npu_conformance.execute.inputs import CPU, Place, place_arguments
+from npu_conformance.execute.outputs import TensorFacts, gradient_weights
+from npu_conformance.oracle.judge import Deviation, mean_share_allowed
+from npu_conformance.oracle.reference import as_array
 from npu_conformance.repro import replay
 from npu_conformance.repro.sources import CannotReproduce, literal, own_source, traced_source
-from npu_conformance.sizes import format_size
 from npu_conformance.targets import Target
-from npu_conformance.trees import named_leaves
-from npu_conformance.trial import Finding
+from npu_conformance.utils.byte_sizes import format_size
+from npu_conformance.utils.trees import named_leaves
 
 _LARGEST_DATA = 32 << 20
 

@@ -14,7 +14,7 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode, resolve_name
 
-from npu_conformance.trees import named_leaves
+from npu_conformance.utils.trees import named_leaves
 
 _STANDARD_MODULES = ("torch", "torch_npu", "math", "operator")
 _OPERATORS = {"__getitem__": "{}[{}]", "__setitem__": "{}[{}] = {}"}

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import psutil
 
 from npu_conformance.targets.base import Survey, Target
-from npu_conformance.targets.host_compiler import CPP_KERNEL_CALL, missing_compiler, torch_version
+from npu_conformance.targets.cpp_compiler import CPP_KERNEL_CALL, missing_compiler, torch_version
 
 if TYPE_CHECKING:
     import torch

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from npu_conformance.targets.base import Survey, Target
-from npu_conformance.targets.isolated import survey_in_child
+from npu_conformance.targets.child_survey import survey_in_child
 
 if TYPE_CHECKING:
     import torch

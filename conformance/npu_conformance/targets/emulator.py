@@ -11,10 +11,10 @@ from typing import Any
 
 from npu_conformance.errors import NotEmulated, OptionError, SetupError
 from npu_conformance.targets.ascend import AscendTarget, backends
+from npu_conformance.targets.ascend.installation.wheel import BACKEND_VARIABLE, DEFAULT_BACKEND
 from npu_conformance.targets.ascend.survey import look
-from npu_conformance.targets.ascend.wheel import BACKEND_VARIABLE, DEFAULT_BACKEND
 from npu_conformance.targets.base import Gap, Survey
-from npu_conformance.targets.isolated import survey_in_child
+from npu_conformance.targets.child_survey import survey_in_child
 from npu_emulator import EmulatorError, Machine, gaps
 from npu_emulator.machine import TRITON_BACKENDS
 from npu_emulator.setup.installation import Installation, source_digest

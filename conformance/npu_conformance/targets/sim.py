@@ -14,9 +14,10 @@ import npu_sim
 import npu_sim.build
 import npu_sim.faults
 from npu_conformance.errors import OptionError, SetupError
-from npu_conformance.targets.ascend import messages, visibility
+from npu_conformance.targets.ascend import messages
+from npu_conformance.targets.ascend.installation import visibility
 from npu_conformance.targets.base import ASCEND_BACKENDS, NO_AUTOLOAD, Survey, Target, inductor_arguments
-from npu_conformance.targets.host_compiler import CPP_KERNEL_CALL, missing_compiler, torch_version
+from npu_conformance.targets.cpp_compiler import CPP_KERNEL_CALL, missing_compiler, torch_version
 
 parse_fault = npu_sim.faults.parse
 

@@ -10,9 +10,9 @@ from typing import Any
 
 import torch
 
-from pytest_npu.large_tensors import largeTensorTest
-from pytest_npu.memory_gate import hold_for_call
-from pytest_npu.upstream import lacking
+from pytest_npu.execution.large_tensors import largeTensorTest
+from pytest_npu.execution.memory_gate import hold_for_call
+from pytest_npu.upstream import missing
 
 Test = Callable[..., Any]
 
@@ -148,6 +148,6 @@ def _note_cuda_skips(module: Any) -> None:
         return lambda *args, **kwargs: lambda test: noted(decorator(*args, **kwargs)(test), True, reason)
 
     module.skipCUDAIf.__call__ = lambda self, test: noted(module.skipIf.__call__(self, test), self.dep, self.reason)
-    module.skipCUDAIfCudnnVersionLessThan = always(module.skipCUDAIfCudnnVersionLessThan, lacking.needs_nvidia("cuDNN"))
+    module.skipCUDAIfCudnnVersionLessThan = always(module.skipCUDAIfCudnnVersionLessThan, missing.needs_nvidia("cuDNN"))
     if hasattr(module, "skipCUDAIfRocmVersionLessThan"):
         module.skipCUDAIfRocmVersionLessThan = always(module.skipCUDAIfRocmVersionLessThan, "needs AMD's ROCm")

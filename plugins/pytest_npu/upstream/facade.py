@@ -13,7 +13,7 @@ from typing import Any, NoReturn, TypeVar
 
 import torch
 
-from pytest_npu.upstream import lacking
+from pytest_npu.upstream import missing
 from pytest_npu.upstream.translation import FACADE, INDUCTOR_UTILS
 
 _MISSING = object()
@@ -36,9 +36,9 @@ class _Modules(MetaPathFinder, Loader):
     def __init__(self, device: str) -> None:
         self._device = device
         self._native = getattr(torch, device)
-        triton = lacking.Lacking(lacking.NO_TRITON)
+        triton = missing.Lacking(missing.NO_TRITON)
         self._own: dict[str, dict[str, Any]] = {
-            "": {**_queries(self._native), **_without_nvidia(), "skip": lacking.skip, "triton": triton},
+            "": {**_queries(self._native), **_without_nvidia(), "skip": missing.skip, "triton": triton},
             "_C": {"_cuda_getCompiledVersion": lambda: 0, "_cuda_clearCublasWorkspaces": lambda: None},
             "inductor_utils": _inductor_names(device),
             **dict.fromkeys(("amp", "amp.autocast_mode", "amp.grad_scaler"), _mixed_precision(device)),
@@ -72,8 +72,8 @@ class _Modules(MetaPathFinder, Loader):
         is_submodule = isinstance(original, ModuleType) and original.__name__ == f"torch.cuda.{path}"
         if is_submodule or path in ("_C", "inductor_utils"):
             return importlib.import_module(f"{FACADE}.{path}")
-        if library := lacking.LIBRARY_OF_NAME.get(path.partition(".")[0]):
-            return lacking.Lacking(lacking.needs_nvidia(library)) if callable(original) else original
+        if library := missing.LIBRARY_OF_NAME.get(path.partition(".")[0]):
+            return missing.Lacking(missing.needs_nvidia(library)) if callable(original) else original
         if (counterpart := self._counterpart(part, name)) is not _MISSING:
             return counterpart
         if original is _MISSING and part != "_C":  # a CPU build of torch has no torch._C._cuda_*

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from pytest_npu.upstream import device_types, lacking
+from pytest_npu.upstream import device_types, missing
 from pytest_npu.upstream.importing import Adaptation
 
 
@@ -47,7 +47,7 @@ def adaptations(device: str, stands_in_for_cuda: bool) -> dict[str, Adaptation]:
 def _skip_jiterator_operators(module: Any) -> None:
     """op_db is not translated, so it holds functions of the real torch.cuda.jiterator."""
     jitted: Any = torch.cuda.jiterator._JittedFunction
-    jitted.__call__ = lambda *args, **kwargs: lacking.skip(lacking.needs_nvidia("NVRTC"))
+    jitted.__call__ = lambda *args, **kwargs: missing.skip(missing.needs_nvidia("NVRTC"))
 
 
 def _compiles_for_the_gpu(device: str, module: Any) -> None:

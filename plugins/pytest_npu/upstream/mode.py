@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from pytest_npu import runtime
-from pytest_npu.plans import KEEPS_MEMORY, USED_DEVICE
+from pytest_npu.collection.item_info import KEEPS_MEMORY, USED_DEVICE
+from pytest_npu.execution import device as runtime
 from pytest_npu.settings import npu_settings
 from pytest_npu.upstream.importing import HELPERS, Importer
-from pytest_npu.upstream.lacking import Lacking
+from pytest_npu.upstream.missing import Lacking
 
 if TYPE_CHECKING:
     from pytest_npu.upstream.default_device import DefaultDevice

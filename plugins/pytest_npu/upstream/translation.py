@@ -12,7 +12,7 @@ import itertools
 import re
 from collections.abc import Iterator
 
-from pytest_npu.upstream import lacking
+from pytest_npu.upstream import missing
 
 FACADE = "torch.npu_as_cuda"
 INDUCTOR_UTILS = "torch._inductor.utils"
@@ -199,7 +199,7 @@ class _Translator(ast.NodeVisitor):
 
     def visit_Call(self, node: ast.Call) -> None:
         name, callee = _last_name(node), _dotted(node.func)
-        library = lacking.library_of_operator(callee.removesuffix(".default").rpartition(".")[2])
+        library = missing.library_of_operator(callee.removesuffix(".default").rpartition(".")[2])
         if library and callee.startswith(("torch.", "aten.")):
             self._replace(node.func, self._needs(library))
         elif name == "cuda" and isinstance(node.func, ast.Attribute):
@@ -262,7 +262,7 @@ class _Translator(ast.NodeVisitor):
 
     @staticmethod
     def _needs(library: str) -> str:
-        return f"{_ANY_FACADE}.skip({lacking.needs_nvidia(library)!r})"
+        return f"{_ANY_FACADE}.skip({missing.needs_nvidia(library)!r})"
 
     @contextlib.contextmanager
     def _state(self, generic: bool | None = None, keep: bool = False) -> Iterator[None]:

@@ -12,7 +12,7 @@ from torch import Tensor
 from npu_conformance.cases import Case
 from npu_conformance.dtypes import dtype_name
 from npu_conformance.operators.families import layouts
-from npu_conformance.operators.families.deriving import cpu_outputs, drawn_between, subjects, with_tensors
+from npu_conformance.operators.families.common import cpu_outputs, drawn_between, subjects, with_tensors
 
 _STALE = 5  # what an output holds before the call, which a kernel that adds to it or skips an element leaves showing
 _OTHER_DTYPES = (torch.float32, torch.float16, torch.bfloat16, torch.int64, torch.int32, torch.uint8, torch.bool)

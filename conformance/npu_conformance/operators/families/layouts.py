@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from npu_conformance.cases import Case, named_tensors
-from npu_conformance.operators.families.deriving import is_among, subjects, with_tensors
+from npu_conformance.operators.families.common import is_among, subjects, with_tensors
 
 _PADDING = 3  # what lies between the elements: valid as a value and as most indices, and wrong as either
 

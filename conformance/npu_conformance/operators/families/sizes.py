@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 
 from npu_conformance.cases import Case, named_tensors
-from npu_conformance.operators.families.deriving import (
+from npu_conformance.operators.families.common import (
     cpu_outputs,
     drawn_between,
     elements,

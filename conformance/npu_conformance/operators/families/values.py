@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from npu_conformance.cases import Case, named_arguments
-from npu_conformance.operators.families.deriving import is_among, subjects, with_tensors
+from npu_conformance.operators.families.common import is_among, subjects, with_tensors
 
 _Change = Callable[[Tensor], Tensor]
 

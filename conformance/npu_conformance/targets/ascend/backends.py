@@ -8,7 +8,7 @@ import shutil
 import sys
 from pathlib import Path
 
-from npu_conformance.targets.ascend.wheel import BACKEND_OPTION, BACKEND_VARIABLE, DEFAULT_BACKEND, Wheel
+from npu_conformance.targets.ascend.installation.wheel import BACKEND_OPTION, BACKEND_VARIABLE, DEFAULT_BACKEND, Wheel
 
 TRITON = "triton"
 INDUCTOR = "inductor"

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 
 from npu_conformance.errors import OutsideLimits
 from npu_conformance.targets.ascend import backends, runtime
+from npu_conformance.targets.ascend.installation.wheel import Wheel
 from npu_conformance.targets.ascend.target import AscendTarget
-from npu_conformance.targets.ascend.wheel import Wheel
 from npu_conformance.targets.base import Target
 
 _FIRST_A2, _ATLAS_310B = 220, range(240, 250)

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from npu_conformance.targets.ascend.wheel import BACKEND_OPTION, BACKEND_VARIABLE
+from npu_conformance.targets.ascend.installation.wheel import BACKEND_OPTION, BACKEND_VARIABLE
 
 AUTOLOAD_VARIABLE = "TORCH_DEVICE_BACKEND_AUTOLOAD"
 PACKAGE = "torch_npu._inductor"

@@ -10,9 +10,9 @@ import sys
 from typing import Any
 
 from npu_conformance.errors import SetupError
-from npu_conformance.targets.ascend import diagnosis, visibility
-from npu_conformance.targets.ascend.wheel import Wheel
-from npu_conformance.torch_build import torch_build, torch_version
+from npu_conformance.targets.ascend.installation import diagnosis, visibility
+from npu_conformance.targets.ascend.installation.wheel import Wheel
+from npu_conformance.targets.torch_build import torch_build, torch_version
 
 # A library that only imitates CANN exports this function, which returns a description of it.
 _STAND_IN_MARKER = "pytestNpuStandIn"

@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from npu_conformance.errors import SetupError
-from npu_conformance.targets.ascend import backends, diagnosis, runtime
-from npu_conformance.targets.ascend.wheel import Wheel
+from npu_conformance.targets.ascend import backends, runtime
+from npu_conformance.targets.ascend.installation import diagnosis
+from npu_conformance.targets.ascend.installation.wheel import Wheel
 from npu_conformance.targets.base import Survey
-from npu_conformance.torch_build import torch_version
+from npu_conformance.targets.torch_build import torch_version
 
 
 def look(thorough: bool, only: Sequence[int] = ()) -> Survey:

@@ -9,13 +9,14 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from npu_conformance.errors import SetupError
-from npu_conformance.targets.ascend import backends, diagnosis, limits, messages, runtime, visibility
+from npu_conformance.targets.ascend import backends, limits, messages, runtime
+from npu_conformance.targets.ascend.installation import diagnosis, visibility
+from npu_conformance.targets.ascend.installation.wheel import BACKEND_VARIABLE, Wheel
 from npu_conformance.targets.ascend.kernels import FALLBACK_PATTERNS, KERNEL_PATTERNS
 from npu_conformance.targets.ascend.survey import look
-from npu_conformance.targets.ascend.wheel import BACKEND_VARIABLE, Wheel
 from npu_conformance.targets.base import ASCEND_BACKENDS, Survey, Target, inductor_arguments
-from npu_conformance.targets.isolated import survey_in_child
-from npu_conformance.torch_build import torch_version
+from npu_conformance.targets.child_survey import survey_in_child
+from npu_conformance.targets.torch_build import torch_version
 
 if TYPE_CHECKING:
     import torch

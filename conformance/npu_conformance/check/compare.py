@@ -1,0 +1,115 @@
+"""`npu_compare` and `npu_compile`: the checks as a test's author sees them."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from npu_conformance.cases import Case, call_module, named_tensors
+from npu_conformance.check.checker import Checker
+from npu_conformance.check.results import Compilation
+from npu_conformance.errors import CheckFailed, first_line
+from npu_conformance.execute.inputs import CPU, Place, place_arguments
+from npu_conformance.torch_internals import dynamo
+from npu_reports.outcomes import Outcome
+
+_ELEMENTS_WORTH_KEEPING = 100_000
+
+
+@dataclass
+class _Compiled:
+    function: Callable[..., Any]
+    compiled: Callable[..., Any]
+    # A repro script makes these first, since a later call may be wrong only because of them.
+    calls: deque[Case] = field(default_factory=lambda: deque(maxlen=8))
+
+
+class Compare:
+    """Checks a call on the device, eagerly and compiled, against the CPU in float64."""
+
+    def __init__(
+        self, checker: Checker, reference: Callable[..., Any] | None = None, arguments: dict[str, Any] | None = None
+    ) -> None:
+        self._checker = checker
+        self._reference = reference
+        self._arguments = arguments or {}
+        self._compiled: list[_Compiled] = []
+
+    def using(self, *, reference: Callable[..., Any] | None = None, **compile_arguments: Any) -> Compare:
+        """A comparer that passes these keywords to `torch.compile`, and runs `reference` on the CPU if given."""
+        return Compare(self._checker, reference or self._reference, {**self._arguments, **compile_arguments})
+
+    def __call__(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
+        __tracebackhide__ = True
+        name = (
+            f"call {len(self._checker.evidence.cases) + 1} of {getattr(function, '__name__', type(function).__name__)}"
+        )
+        callee, args = _with_module_as_argument(function, args)
+        case = Case(name, callee, args, kwargs, reference=self._reference)
+        checker = self._checker
+        if checker.backend is None:
+            checker.check_call(case, None, None)
+            return
+        # Not `is`: a bound method is a new object each time.
+        known = next((each for each in self._compiled if each.function == function), None)
+        if known is None:
+            known = _Compiled(function, _compile(checker, dynamo.with_own_code(callee), self._arguments))
+            self._compiled.append(known)
+        checker.check_call(case, known.compiled, Compilation(checker.backend, self._arguments, list(known.calls)))
+        if sum(tensor.numel() for tensor in named_tensors(args, kwargs).values()) <= _ELEMENTS_WORTH_KEEPING:
+            args, kwargs = place_arguments(case, Place(CPU))
+            known.calls.append(dataclasses.replace(case, args=args, kwargs=kwargs))
+
+
+def _with_module_as_argument(
+    function: Callable[..., Any], args: tuple[Any, ...]
+) -> tuple[Callable[..., Any], tuple[Any, ...]]:
+    """As an argument, a module is copied to each run, and its parameters and buffers are compared like inputs."""
+    if isinstance(function, torch.nn.Module):
+        return call_module, (function, *args)
+    owner = getattr(function, "__self__", None)
+    if isinstance(owner, torch.nn.Module):
+        return function.__func__, (owner, *args)  # type: ignore[attr-defined]
+    return function, args
+
+
+def _compile(checker: Checker, function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
+    assert checker.backend is not None
+    try:
+        return dynamo.compile_for(checker.target, checker.backend, function, **arguments)
+    except Exception as error:  # some backends load their toolchain here already
+        raise CheckFailed(Outcome.ERROR_COMPILED, f"torch.compile raised {first_line(error)}") from error
+
+
+def compile_watched(checker: Checker, function: Callable[..., Any], /, **arguments: Any) -> Any:
+    """`torch.compile` for the checker's backend. A call in which no compiled graph runs fails."""
+    compiled = _compile(checker, function, arguments)
+    call = compiled.forward if isinstance(compiled, torch.nn.Module) else compiled
+
+    @functools.wraps(call)
+    def watched(*args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        assert checker.backend is not None
+        try:
+            with dynamo.Watch() as watch:
+                result = call(*args, **kwargs)
+        except Exception as error:
+            # The error keeps its type, for tests that expect it.
+            gave_up = dynamo.dynamo_gave_up(error)
+            error.npu_outcome = Outcome.NOT_COMPILED if gave_up else Outcome.ERROR_COMPILED  # type: ignore[attr-defined]
+            raise
+        watch.require_graph()
+        target, backend = checker.target, checker.backend
+        checker.evidence.count_kernels(watch.kernels(target, backend), watch.fallback_kernels(target, backend))
+        return result
+
+    if not isinstance(compiled, torch.nn.Module):
+        return watched
+    compiled.forward = watched
+    return compiled

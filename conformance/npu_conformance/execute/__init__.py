@@ -1,0 +1,1 @@
+"""Runs a case once, on one device, and collects its outputs."""

@@ -1,0 +1,119 @@
+"""Copies a case's arguments to where one run needs them, keeping strides, offsets and shared storage."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from npu_conformance.cases import Case, named_tensors
+from npu_conformance.utils.trees import map_leaves
+
+CPU = torch.device("cpu")
+WIDER = {
+    torch.float16: torch.float64,
+    torch.bfloat16: torch.float64,
+    torch.float32: torch.float64,
+    torch.complex32: torch.complex128,
+    torch.complex64: torch.complex128,
+}
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a run happens. `jitter` changes float values on their way there; it is told their original dtype."""
+
+    device: torch.device
+    wide: bool = False
+    jitter: Callable[[torch.Tensor, torch.dtype], torch.Tensor] | None = None
+
+    def receive(self, values: torch.Tensor) -> torch.Tensor:
+        """A copy of `values` at this place."""
+        original = values.dtype
+        if self.wide:
+            values = values.cpu()  # first, because Ascend casts to float32 when asked for float64
+            values = values.to(WIDER.get(original, original))
+        if self.jitter and (values.is_floating_point() or values.is_complex()) and values.layout == torch.strided:
+            values = self.jitter(values.cpu(), original)
+        return values.to(self.device, copy=True)
+
+
+def whole_storage(tensor: torch.Tensor) -> torch.Tensor:
+    """Every element of the storage under `tensor`, as it lies in memory."""
+    tensor = tensor.detach()
+    tensor = tensor.conj() if tensor.is_conj() else tensor
+    tensor = torch._neg_view(tensor) if tensor.is_neg() else tensor
+    return tensor.as_strided((tensor.untyped_storage().nbytes() // tensor.element_size(),), (1,), 0)
+
+
+def storage_identity(tensor: torch.Tensor) -> tuple[torch.device, int] | None:
+    """Equal for tensors that share storage. None for a tensor with no memory."""
+    if tensor.layout != torch.strided or not (address := tensor.untyped_storage().data_ptr()):
+        return None
+    return tensor.device, address
+
+
+def place_arguments(case: Case, place: Place) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    copier = _Copier(place, case.host_tensors)
+    return map_leaves(copier.argument, case.args), map_leaves(copier.argument, case.kwargs)
+
+
+class _Copier:
+    def __init__(self, place: Place, host_tensors: tuple[torch.Tensor, ...]) -> None:
+        self._place = place
+        self._on_host = {id(tensor) for tensor in host_tensors}
+        self._copies: dict[int, Any] = {}  # by id of the original, which makes it a memo for deepcopy too
+        self._storages: dict[object, torch.Tensor] = {}
+
+    def argument(self, value: Any) -> Any:
+        if isinstance(value, torch.Tensor):
+            if id(value) not in self._copies:
+                self._copies[id(value)] = self._tensor(value)
+            return self._copies[id(value)]
+        if isinstance(value, torch.nn.Module):
+            for tensor in named_tensors((value,), {}).values():
+                self.argument(tensor)
+            return copy.deepcopy(value, self._copies)
+        return self._place.device if isinstance(value, torch.device) else value
+
+    def _tensor(self, source: torch.Tensor) -> torch.Tensor:
+        place = self._place
+        if id(source) in self._on_host:
+            place = Place(CPU, place.wide, place.jitter)
+        if source.layout == torch.strided:
+            tensor = self._storage(source, place).as_strided(source.shape, source.stride(), source.storage_offset())
+            tensor = tensor.conj() if source.is_conj() else tensor
+            tensor = torch._neg_view(tensor) if source.is_neg() else tensor
+        else:
+            tensor = place.receive(source.detach())
+        if isinstance(source, torch.nn.Parameter):
+            return torch.nn.Parameter(tensor, source.requires_grad)
+        if source.requires_grad and not source.is_leaf:
+            return _Intermediate.apply(torch.zeros((), requires_grad=True), [tensor.detach()])
+        return tensor.detach().requires_grad_(source.requires_grad)
+
+    def _storage(self, source: torch.Tensor, place: Place) -> torch.Tensor:
+        identity = storage_identity(source) or id(source)
+        # Widening changes the size of an element, so views of one storage in two dtypes part ways there.
+        key = (identity, source.dtype if place.wide else None)
+        if key not in self._storages:
+            self._storages[key] = place.receive(whole_storage(source))
+        storage = self._storages[key]
+        if place.wide or storage.dtype == source.dtype:
+            return storage
+        return storage.new_empty(0, dtype=source.dtype).set_(storage.untyped_storage())
+
+
+class _Intermediate(torch.autograd.Function):
+    """Gives a tensor a history without copying it, so that it may be written in place as its original may."""
+
+    @staticmethod
+    def forward(ctx: Any, anchor: torch.Tensor, boxed: list[torch.Tensor]) -> torch.Tensor:
+        return boxed[0]
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: torch.Tensor) -> tuple[None, None]:
+        return None, None

@@ -1,0 +1,109 @@
+"""What every family needs: a copy of a case with other tensors, and the CPU's word on whether it is a valid call."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from npu_conformance.cases import Case, named_tensors
+from npu_conformance.execute.inputs import CPU, Place, place_arguments
+from npu_conformance.utils.trees import map_leaves, named_leaves
+
+
+def with_tensors(case: Case, name: str, change: Callable[[Tensor], Tensor]) -> Case:
+    """`change` is asked once about each tensor, and returns it or what is to take its place."""
+    changed: dict[int, Tensor] = {}
+
+    def replace(value: Any) -> Any:
+        if not isinstance(value, Tensor) or value.layout != torch.strided:
+            return value
+        if id(value) not in changed:
+            with torch.no_grad():
+                other = change(value)
+            changed[id(value)] = value if other is value else other.detach().requires_grad_(value.requires_grad)
+        return changed[id(value)]
+
+    args, kwargs = map_leaves(replace, (case.args, case.kwargs))
+    host_tensors = tuple(map(replace, case.host_tensors))
+    return dataclasses.replace(case, name=name, args=args, kwargs=kwargs, host_tensors=host_tensors)
+
+
+def tensors_in(tree: Any) -> list[Tensor]:
+    return [leaf for _, leaf in named_leaves(tree, "") if isinstance(leaf, Tensor)]
+
+
+def subjects(case: Case) -> list[Tensor]:
+    """The first argument's tensors. Later ones may be indices, weights or bounds, whose values are not free."""
+    return tensors_in(case.args[:1])
+
+
+def is_among(tensor: Tensor, others: list[Tensor]) -> bool:
+    return any(tensor is other for other in others)
+
+
+def elements(case: Case) -> int:
+    return sum(tensor.numel() for tensor in named_tensors(case.args, case.kwargs).values())
+
+
+def cpu_outputs(case: Case) -> list[Tensor] | None:
+    """None if the CPU refuses the call. A family proposes, and so needs to know no operator's rules of shape."""
+    try:
+        args, kwargs = place_arguments(case, Place(CPU))
+        with _unwritten_memory_as_nan():
+            returned = case.function(*args, **kwargs)
+        if returned is NotImplemented:  # how a method such as __rsub__ refuses
+            return None
+        outputs = tensors_in(returned)
+        if roots := [output for output in outputs if output.requires_grad]:
+            torch.autograd.backward(roots, [torch.zeros_like(root) for root in roots])
+        return [output.detach() for output in outputs]
+    except Exception:
+        return None
+
+
+@contextlib.contextmanager
+def _unwritten_memory_as_nan() -> Iterator[None]:
+    """On an unusual input a CPU kernel may leave its output unwritten, and so give no reference."""
+    before = torch.are_deterministic_algorithms_enabled(), torch.is_deterministic_algorithms_warn_only_enabled()
+    torch._C._set_deterministic_algorithms(True, warn_only=True)  # the public function imports Inductor
+    try:
+        yield
+    finally:
+        torch._C._set_deterministic_algorithms(before[0], warn_only=before[1])
+
+
+def is_ordinary(case: Case) -> bool:
+    """A valid call with a finite result. NaN and the infinities have tests of their own, so that they hide nothing."""
+    outputs = cpu_outputs(case)
+    return outputs is not None and all(map(_is_finite, outputs))
+
+
+def _is_finite(tensor: Tensor) -> bool:
+    return tensor.dtype == torch.complex32 or bool(tensor.isfinite().all())
+
+
+def spread(cases: list[Case], limit: int) -> list[Case]:
+    """The largest, and an even spread of the rest."""
+    if len(cases) <= limit:
+        return cases
+    chosen = {max(range(len(cases)), key=lambda index: elements(cases[index]))}
+    chosen |= {step * len(cases) // (limit - 1) for step in range(limit - 1)}
+    return [cases[index] for index in sorted(chosen)]
+
+
+def bases(samples: list[Case], limit: int) -> list[Case]:
+    """Samples worth varying: their first argument has several elements."""
+    return spread([case for case in samples if any(tensor.numel() > 1 for tensor in subjects(case))], limit)
+
+
+def drawn_between(low: float, high: float, shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
+    if dtype.is_complex:
+        return torch.complex(*(drawn_between(low, high, shape, dtype.to_real()) for _ in range(2)))
+    if dtype.is_floating_point:
+        return torch.empty(shape, dtype=torch.float64).uniform_(low, high).to(dtype)
+    return torch.randint(int(low), int(high) + 1, shape).to(dtype)

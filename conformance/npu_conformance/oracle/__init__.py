@@ -1,0 +1,1 @@
+"""Decides whether a result is correct. docs/oracle.md describes the rules."""

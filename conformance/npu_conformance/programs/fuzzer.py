@@ -1,0 +1,135 @@
+"""Judges programs in packs, confirms each suspect alone, shrinks it, and groups repeats."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from npu_conformance.cases import Case
+from npu_conformance.check.checker import Checker, Evidence
+from npu_conformance.check.property_search import Search
+from npu_conformance.check.results import ComparisonFailed, Finding
+from npu_conformance.programs.generator import programs
+from npu_conformance.programs.program import Program
+from npu_conformance.programs.shrinker import simpler_programs
+from npu_conformance.torch_internals import dynamo
+from npu_reports.outcomes import Outcome
+from npu_reports.verdict import SEVERITY
+
+PROGRAMS_IN_A_PACK = 20
+_DRAWN_AT_ONCE = 60
+_SHRINKING_ROUNDS = 8
+_TRIED_IN_A_ROUND = 14
+
+
+@dataclass
+class Defect:
+    program: Program
+    finding: Finding
+    remark: str = ""
+    repeats: int = 0
+
+
+@dataclass
+class Hunt:
+    checker: Checker
+    shrinks: bool = True
+    defects: list[Defect] = field(default_factory=list)
+    judged: int = 0
+
+    def check(self, pack: Sequence[Program]) -> None:
+        names = [f"program {self.judged + number}" for number in range(1, len(pack) + 1)]
+        self.judged += len(pack)
+        for program, finding in self._failures(self.checker, pack, names):
+            if known := self._known(program):
+                known.repeats += 1
+            else:
+                self.defects.append(self._explained(program, finding, pack))
+
+    def search(self, theme: str, seed: int, seconds: float) -> None:
+        """Programs that hold a defect already found are passed over, so that the time goes to new ones."""
+        deadline = time.monotonic() + seconds
+        fresh = (program for program in self._novel(theme, seed) if not self._known(program))
+        while not self.judged or time.monotonic() < deadline:
+            self.check(list(itertools.islice(fresh, PROGRAMS_IN_A_PACK)))
+
+    def conclude(self) -> None:
+        """Raise CheckFailed with every distinct defect, the gravest first."""
+        self.checker.evidence.note(f"{self.judged} programs were judged")
+        if not self.defects:
+            return
+        first, *others = sorted(self.defects, key=lambda defect: -SEVERITY[defect.finding.outcome])
+        details = [*_described(first), *first.finding.details]
+        for defect in others:
+            details += ["", f"also {defect.finding.outcome}: {defect.finding.summary}", *_described(defect)]
+        raise ComparisonFailed(first.finding, details) from first.finding.cause
+
+    def _novel(self, theme: str, seed: int) -> Iterator[Program]:
+        """Hypothesis draws runs of near-copies, which would each cost a compile."""
+        for batch in itertools.count():
+            seen: set[tuple[str, str]] = set()
+            for program in Search(self.checker.target, seed + batch, _DRAWN_AT_ONCE).draw(programs(theme)):
+                pairs = set(itertools.pairwise(["", *(each.template.text for each in program.statements)]))
+                if 2 * len(pairs - seen) > len(pairs):
+                    seen |= pairs
+                    yield program
+
+    def _known(self, program: Program) -> Defect | None:
+        return next((defect for defect in self.defects if defect.program.features <= program.features), None)
+
+    def _explained(self, program: Program, finding: Finding, pack: Sequence[Program]) -> Defect:
+        if not self.shrinks:
+            return Defect(program, finding)
+        if not (alone := self._alone(program)):
+            columns = [each.cases("the program") for each in pack]
+            in_pack = _for_columns(self.checker, columns).pack_as_one_call(columns)
+            finding = dataclasses.replace(finding, anchor=None, in_pack=in_pack)
+            return Defect(program, finding, "It is right alone, and wrong in its pack.")
+        for _ in range(_SHRINKING_ROUNDS):
+            if not (simpler := self._simpler_failure(program, alone.outcome)):
+                break
+            program, alone = simpler
+        return Defect(program, alone)
+
+    def _simpler_failure(self, program: Program, outcome: Outcome) -> tuple[Program, Finding] | None:
+        candidates = simpler_programs(program)[:_TRIED_IN_A_ROUND]
+        if outcome in (Outcome.WRONG_COMPILED, Outcome.IMPRECISE):  # an error would spoil the pack
+            packed = self._failures(self._scratch_checker, candidates, list(map(str, range(len(candidates)))))
+            candidates = sorted(
+                (each for each, found in packed if found.outcome is outcome), key=lambda each: each.size
+            )
+        for candidate in candidates:
+            if (finding := self._alone(candidate)) and finding.outcome is outcome:
+                return candidate, finding
+        return None
+
+    def _alone(self, program: Program) -> Finding | None:
+        return next((finding for _, finding in self._failures(self._scratch_checker, [program], ["the program"])), None)
+
+    @property
+    def _scratch_checker(self) -> Checker:
+        return dataclasses.replace(self.checker, evidence=Evidence())
+
+    @staticmethod
+    def _failures(checker: Checker, pack: Sequence[Program], names: list[str]) -> list[tuple[Program, Finding]]:
+        columns = [program.cases(name) for program, name in zip(pack, names, strict=True)]
+        findings = _for_columns(checker, columns).findings(columns)
+        dynamo.forget_compiled_code()
+        owners = {case.name: program for program, column in zip(pack, columns, strict=True) for case in column}
+        failures: dict[Program, Finding] = {}
+        for finding in sorted(findings, key=lambda finding: -SEVERITY[finding.outcome]):
+            failures.setdefault(owners.get(finding.summary.partition(":")[0], pack[0]), finding)
+        return list(failures.items())
+
+
+def _for_columns(checker: Checker, columns: Sequence[Sequence[Case]]) -> Checker:
+    dynamic = None if any(len(column) > 1 for column in columns) else False
+    return dataclasses.replace(checker, dynamic=dynamic, confirms=False)
+
+
+def _described(defect: Defect) -> list[str]:
+    repeats = [f"{defect.repeats} more programs that failed hold the same statements."] * bool(defect.repeats)
+    return [*repr(defect.program).splitlines(), *filter(None, [defect.remark]), *repeats]

@@ -1,0 +1,160 @@
+"""Registers the plugin objects that this process needs: as a controller, as a worker, or as both in one."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import pytest
+
+from npu_conformance.errors import SetupError
+from npu_conformance.targets.base import ASCEND_BACKENDS, EAGER_ONLY
+from pytest_npu.collection.selection import Selection
+from pytest_npu.execution import device as runtime
+from pytest_npu.execution.device import Binding, Runtime
+from pytest_npu.execution.runner import Execution
+from pytest_npu.execution.timeout import AlarmClock, Clock
+from pytest_npu.machines.machine import Description, Host
+from pytest_npu.session.in_process import InProcess
+from pytest_npu.session.recorder import Ledger
+from pytest_npu.session.run_info import describe_run
+from pytest_npu.session.shutdown import Ending
+from pytest_npu.settings import npu_settings
+from pytest_npu.terminal.progress import Progress
+from pytest_npu.terminal.summary import Summary
+
+_GENERATORS = (*ASCEND_BACKENDS, "inductor")
+_ONLY_PRINTS = ("help", "version", "markers", "cacheshow")
+_ONLY_COLLECTS = ("collectonly", "showfixtures", "show_fixtures_per_test", "setupplan", "setuponly")
+
+
+def assemble(config: pytest.Config) -> None:
+    if _any_option(config, _ONLY_PRINTS):
+        return
+    npu_settings(config)
+    # Inductor's own imports raise this one, in every worker.
+    config.addinivalue_line("filterwarnings", r"ignore:`torch\.jit\.script_method` is")
+    config.pluginmanager.register(Selection(), "npu-selection")
+    if npu_settings(config).upstream:
+        from pytest_npu.upstream.mode import UpstreamMode
+
+        config.pluginmanager.register(UpstreamMode(), "npu-upstream")
+    if hasattr(config, "workerinput"):
+        from pytest_npu.workers.worker import Worker
+
+        config.pluginmanager.register(Worker(config), "npu-worker")
+    else:
+        config.pluginmanager.register(_Starter(config), "npu-starter")
+
+
+def assemble_inactive(config: pytest.Config) -> None:
+    """Start the device before any test runs, since the simulator cannot be installed after a backward pass."""
+    with contextlib.suppress(pytest.fail.Exception):  # the fixtures raise it again, in the tests that use them
+        runtime.runtime_of(config)
+    if not config.pluginmanager.has_plugin("npu-memory-gate"):
+        from pytest_npu.execution.memory_gate import MemoryGate
+
+        config.pluginmanager.register(MemoryGate(), "npu-memory-gate")
+
+
+class _Starter:
+    def __init__(self, config: pytest.Config) -> None:
+        self._settings = npu_settings(config)
+        self._collects_only = _any_option(config, _ONLY_COLLECTS)
+        # pytest's own writer would lose crashed tests and fail the schema, so --junitxml gets a copy of ours.
+        xml_path, config.option.xmlpath = getattr(config.option, "xmlpath", None), None
+        self._junit_copy = xml_path and config.invocation_params.dir / Path(os.path.expandvars(xml_path)).expanduser()
+        self._every_card = getattr(config.option, "numprocesses", None) in ("auto", "logical")
+        if config.pluginmanager.has_plugin("xdist"):
+            if self._collects_only:  # workers would report each test that they had only set up as passed
+                config.option.numprocesses, config.option.dist, config.option.tx = 0, "no", []
+            elif config.option.numprocesses is None and not config.option.tx:
+                interactive = config.option.capture == "no" or _any_option(config, ("usepdb", "trace"))
+                config.option.numprocesses = 0 if interactive else 1
+
+    @pytest.hookimpl(trylast=True)  # after xdist, whose session is replaced
+    def pytest_configure(self, config: pytest.Config) -> None:
+        with _as_usage_error():
+            if config.pluginmanager.has_plugin("dsession"):
+                self._start_controller(config)
+            elif self._collects_only:
+                with contextlib.suppress(SetupError):  # listing tests needs no card
+                    self._start_device(config, *self._local_host(config), Clock())
+            else:
+                self._start_in_process(config)
+
+    def _start_controller(self, config: pytest.Config) -> None:
+        from pytest_npu.workers.controller import Controller
+
+        controller = Controller(config, self._every_card)
+        ledger = self._open_ledger(config, controller.descriptions, controller.seating())
+        config.pluginmanager.register(Ending(config, ledger, controller.final_problems), "npu-ending")
+        controller.start(ledger, config.pluginmanager.get_plugin("npu-progress"))  # type: ignore[arg-type]
+
+    def _start_in_process(self, config: pytest.Config) -> None:
+        generators = [name for name in self._settings.backends if name in _GENERATORS]
+        host, description = self._local_host(config)
+        if len(generators) > 1 and description.target in ("ascend", "emulator", "sim"):
+            raise SetupError(
+                f"--npu-backend: {' and '.join(generators)} cannot share a process, because torch_npu's backends patch "
+                "Inductor for good. Name one, or leave out -n0, -s and --pdb so that each gets its own workers."
+            )
+        ledger = self._open_ledger(config, [description], [f"in this process, on card {description.cards[0]}"])
+        clock = Clock() if _any_option(config, ("usepdb", "trace")) else AlarmClock()
+        started = self._start_device(config, host, description, clock)
+
+        from npu_conformance.targets.health import probe
+
+        for position, fault in probe(started.target, started.devices).items():
+            raise SetupError(f"Card {started.cards[position]} failed its probe: {fault}")
+        execution = Execution(started)
+        for plugin in (clock, execution, InProcess(ledger, execution), _BackendCheck()):
+            config.pluginmanager.register(plugin)
+        config.pluginmanager.register(Ending(config, ledger, host.final_problems), "npu-ending")
+
+    def _local_host(self, config: pytest.Config) -> tuple[Host, Description]:
+        settings = self._settings
+        host = Host(settings.target, settings.simulator)
+        config.add_cleanup(host.close)
+        return host, Description.from_plain(host.describe(list(settings.cards), 1, list(settings.backends)))
+
+    def _start_device(self, config: pytest.Config, host: Host, description: Description, clock: Clock) -> Runtime:
+        backends = sorted(self._settings.backends, key=lambda name: (name not in _GENERATORS, name == EAGER_ONLY))
+        patch = pytest.MonkeyPatch()
+        config.add_cleanup(patch.undo)
+        host.prepare()
+        for name, value in host.environment(description.cards, backends[0], 1).items():
+            patch.setenv(name, value)
+        binding = Binding(description.target, self._settings.simulator, description.folder, description.cards)
+        started = Runtime(binding, clock)
+        started.start()
+        started.attach(config)
+        return started
+
+    def _open_ledger(self, config: pytest.Config, hosts: list[Description], seating: list[str]) -> Ledger:
+        ledger = Ledger(config, describe_run(self._settings, hosts), self._junit_copy, hosts[0].survey.backends)
+        warnings = [f"warning: {warning}" for host in hosts for warning in host.survey.warnings]
+        config.pluginmanager.register(ledger, "npu-ledger")
+        config.pluginmanager.register(Summary(ledger, seating + warnings), "npu-summary")
+        config.pluginmanager.register(Progress(config, ledger), "npu-progress")
+        return ledger
+
+
+class _BackendCheck:
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        with _as_usage_error():
+            runtime.check_backends_exist(npu_settings(session.config).backends)
+
+
+@contextlib.contextmanager
+def _as_usage_error() -> Iterator[None]:
+    try:
+        yield
+    except SetupError as error:
+        raise pytest.UsageError(str(error)) from error
+
+
+def _any_option(config: pytest.Config, names: tuple[str, ...]) -> bool:
+    return any(getattr(config.option, name, None) for name in names)

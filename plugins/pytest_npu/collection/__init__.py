@@ -1,0 +1,1 @@
+"""Parametrizes and selects tests."""

@@ -1,0 +1,79 @@
+"""Which of the collected tests an active run runs: by level and shard, with a preflight for each backend."""
+
+from __future__ import annotations
+
+import gc
+import hashlib
+from collections.abc import Callable, Generator
+
+import pytest
+
+from npu_reports.expectations.conditions import LEVELS
+from npu_reports.utils.gc_pause import collector_paused
+from pytest_npu.collection import markers
+from pytest_npu.collection.item_info import PREFLIGHT_FILE, backend_of, canonical_id, is_preflight
+from pytest_npu.settings import choice, npu_settings
+
+
+class Selection:
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_collection(self) -> Generator[None, object, object]:
+        """torch, op_db and the tests are millions of objects that never die. The collector need not walk them."""
+        with collector_paused():
+            try:
+                return (yield)
+            finally:
+                gc.freeze()
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)  # so that -k, -m and other plugins have had their say
+    def pytest_collection_modifyitems(
+        self, session: pytest.Session, config: pytest.Config, items: list[pytest.Item]
+    ) -> Generator[None]:
+        yield
+        settings = npu_settings(config)
+        level = choice("level", LEVELS)
+        _keep(config, items, lambda item: all(map(settings.reaches, markers.of_every(item, "npu_level", level))))
+        _keep(config, items, lambda item: not item.get_closest_marker("npu_deselect"))
+        _keep_each_id_once(config, items)
+        named = [item for item in items if is_preflight(item) and backend_of(item)]
+        items[:] = [item for item in items if not is_preflight(item)]
+        if settings.shard:
+            ours = shard_of([canonical_id(item) for item in items], *settings.shard)
+            _keep(config, items, lambda item: canonical_id(item) in ours)
+        for item in items:
+            if backend_of(item) not in (None, *settings.backends):
+                reason = f"the test is for {backend_of(item)}, which --npu-backend leaves out"
+                item.add_marker(pytest.mark.skip(reason=reason))
+        runnable = [item for item in items if not item.get_closest_marker("skip")]
+        items[:0] = _preflights(session, {backend_of(item) for item in runnable + named} - {None})
+
+
+def shard_of(ids: list[str], index: int, count: int) -> set[str]:
+    """Sizes differ by one at most. Dealing in the order of a hash spreads slow neighbours, however they recur."""
+    dealt = sorted(ids, key=lambda test: hashlib.sha256(test.encode(errors="replace")).digest())
+    return set(dealt[index - 1 :: count])
+
+
+def _keep_each_id_once(config: pytest.Config, items: list[pytest.Item]) -> None:
+    """Reports, seeds and resuming all take an id for one test."""
+    first = {canonical_id(item): item for item in reversed(items)}
+    for item in items:
+        if (other := first[canonical_id(item)]).path != item.path and not other.path.samefile(item.path):
+            raise pytest.UsageError(
+                f"{other.path} and {item.path} both hold a test with the id {canonical_id(item)}, and a report has one "
+                "result for an id. Pass a --rootdir that holds both files, or run them apart."
+            )
+    _keep(config, items, lambda item: first[canonical_id(item)] is item)
+
+
+def _keep(config: pytest.Config, items: list[pytest.Item], wanted: Callable[[pytest.Item], bool]) -> None:
+    if dropped := [item for item in items if not wanted(item)]:
+        items[:] = filter(wanted, items)
+        config.hook.pytest_deselected(items=dropped)
+
+
+def _preflights(session: pytest.Session, backends: set[str | None]) -> list[pytest.Item]:
+    if not backends:
+        return []
+    module = pytest.Module.from_parent(session, path=PREFLIGHT_FILE, nodeid="pytest_npu/preflight.py")
+    return [item for item in module.collect() if isinstance(item, pytest.Item) and backend_of(item) in backends]

@@ -1,1 +1,0 @@
-"""Running tests in xdist workers that are pinned to cards, and replaced whenever they must be."""

@@ -1,0 +1,1 @@
+"""Runs one test in the process that owns the device."""

@@ -1,0 +1,183 @@
+"""The device of the process that runs tests."""
+
+from __future__ import annotations
+
+import logging
+import os
+import sys
+from collections.abc import Generator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from npu_conformance.errors import SetupError
+from npu_conformance.targets import Target, choose_target, make_target
+from npu_conformance.targets.base import ASCEND_BACKENDS, EAGER_ONLY
+from npu_conformance.targets.torch_build import require_supported_torch
+from npu_reports.utils.gc_pause import collector_paused
+from pytest_npu import activation
+from pytest_npu.collection.item_info import backend_of, canonical_id, cards_needed, parameter
+from pytest_npu.execution.seeding import derived_seed, seed_everything, seed_of
+from pytest_npu.execution.timeout import Clock
+from pytest_npu.settings import npu_settings
+
+if TYPE_CHECKING:
+    import torch
+
+    from npu_conformance.check.checker import Checker, Evidence
+
+EVIDENCE: pytest.StashKey[Evidence] = pytest.StashKey()
+_RUNTIME: pytest.StashKey[Runtime] = pytest.StashKey()
+_started: list[Runtime] = []  # for largeTensorTest, which is given no config
+
+
+@dataclass
+class Binding:
+    """What a process was given before it loaded torch. Plain data, since it is sent to workers."""
+
+    target: str
+    simulator: dict[str, Any] = field(default_factory=dict)
+    folder: str | None = None  # shared by this run's processes on this host
+    cards: list[int] = field(default_factory=list)  # empty if the process was not pinned
+    shared: bool = False  # other workers use these cards too
+
+
+class Runtime:
+    def __init__(self, binding: Binding, clock: Clock | None = None) -> None:
+        self.binding = binding
+        self.clock = clock or Clock()
+        folder = Path(binding.folder) if binding.folder else None
+        self.target: Target = make_target(binding.target, binding.simulator, folder)
+        self.devices: list[torch.device] = []
+
+    @property
+    def cards(self) -> list[int]:
+        return self.binding.cards or list(range(len(self.devices)))
+
+    def start(self) -> None:
+        with collector_paused():  # it imports torch
+            self.target.activate()
+        self.devices = self.target.devices()
+        if self.binding.cards and len(self.devices) != len(self.binding.cards):
+            raise SetupError(
+                f"This process was bound to cards {self.binding.cards} by {self.target.visibility_variable}, but sees "
+                f"{len(self.devices)}. Either a card has gone, or something used the device or changed the variable "
+                "before the tests began."
+            )
+        if not self.devices:
+            raise SetupError(f"The {self.target.name} target has no card. --npu-doctor says why.")
+        _started.append(self)
+
+    def attach(self, config: pytest.Config) -> None:
+        from pytest_npu.execution.memory_gate import MemoryGate
+
+        config.stash[_RUNTIME] = self
+        config.pluginmanager.register(_Hooks(self), "npu-runtime")
+        config.pluginmanager.register(MemoryGate(), "npu-memory-gate")
+
+    def checker_for(self, item: pytest.Item) -> Checker:
+        from npu_conformance.check.checker import Checker
+
+        settings = npu_settings(item.config)
+        checker = Checker(self.target, self.devices[0], backend_of(item), settings.precision)
+        checker.pack_size = settings.pack or checker.pack_size
+        item.stash[EVIDENCE] = checker.evidence
+        return checker
+
+
+class _Hooks:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+
+    def pytest_runtest_setup(self, item: pytest.Item) -> None:
+        if not self._is_ours(item):
+            return
+        runtime = self._runtime
+        if len(runtime.devices) < (needed := cards_needed(item)):
+            pytest.skip(too_few_cards(needed, len(runtime.devices)))
+        dtype = parameter(item, "npu_dtype")
+        if isinstance(dtype, sys.modules["torch"].dtype) and (limit := runtime.target.dtype_limit(dtype)):
+            pytest.skip(limit)
+        if (backend := backend_of(item)) and (limit := runtime.target.backend_limit(backend)):
+            pytest.skip(limit)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_fixture_setup(self, fixturedef: Any, request: pytest.FixtureRequest) -> Generator[None, object, object]:
+        # A wide fixture is set up inside whichever test comes first, so it must not draw from that test's numbers.
+        if self._is_ours(request.node) and not fixturedef.argname.startswith("npu_"):
+            owner = canonical_id(request.node) if request.scope != "session" else ""
+            seed_everything(derived_seed(request.config, owner, fixturedef.argname), self._runtime.target)
+        return (yield)
+
+    @pytest.hookimpl(wrapper=True, trylast=True)  # inside the wrapper in which pytest captures logs
+    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None]:
+        if self._is_ours(item):
+            seed_everything(seed_of(item), self._runtime.target)
+            _keep_torch_trace_off()
+        return (yield)
+
+    def pytest_unconfigure(self) -> None:
+        if self._runtime in _started:
+            _started.remove(self._runtime)
+
+    @staticmethod
+    def _is_ours(node: Any) -> bool:
+        return activation.is_active(node.config) or activation.uses_device(node)
+
+
+def _keep_torch_trace_off() -> None:
+    """Any handler on this logger makes every compile dump its graphs, and pytest adds its own to all loggers."""
+    trace = logging.getLogger("torch.__trace")
+    for handler in list(trace.handlers):
+        if type(handler).__module__.startswith("_pytest"):
+            trace.removeHandler(handler)
+
+
+def too_few_cards(needed: int, available: int) -> str:
+    return f"needs {needed} cards, and this run has {available}"
+
+
+def check_backends_exist(backends: tuple[str, ...]) -> None:
+    """Called after collection, since a conftest may register a backend of its own."""
+    known = [*ASCEND_BACKENDS, "inductor", EAGER_ONLY]
+    for backend in backends:
+        if backend not in known:
+            from npu_conformance.torch_internals.dynamo import check_registered
+
+            check_registered(backend, known)
+
+
+def runtime_of(config: pytest.Config) -> Runtime:
+    if _RUNTIME not in config.stash:
+        try:
+            runtime = _start_unpinned(hasattr(config, "workerinput"))
+        except SetupError as error:
+            raise pytest.fail.Exception(str(error), pytrace=False) from None
+        runtime.attach(config)
+    return config.stash[_RUNTIME]
+
+
+def current_or_none() -> Runtime | None:
+    return _started[-1] if _started else None
+
+
+def current() -> Runtime:
+    return current_or_none() or _start_unpinned("PYTEST_XDIST_WORKER" in os.environ)
+
+
+def _start_unpinned(in_worker: bool) -> Runtime:
+    """For a run that sets no option of ours, or is not pytest's at all."""
+    if in_worker:
+        raise SetupError(
+            "No --npu-* option is set, so the xdist workers were not pinned and would all use card 0. "
+            "Add --npu-target=auto, or any other --npu-* option."
+        )
+    require_supported_torch()
+    runtime = Runtime(Binding(choose_target("auto")))
+    if problems := runtime.target.survey().problems:
+        raise SetupError("\n".join(problems))
+    runtime.target.prepare(lambda text: print(text, file=sys.stderr))
+    runtime.start()
+    return runtime

@@ -1,0 +1,1 @@
+"""Decides which worker runs which test, and what happens when a worker exits."""

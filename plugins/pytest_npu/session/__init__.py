@@ -1,0 +1,1 @@
+"""Records the results of a run, and writes its reports."""

@@ -1,0 +1,60 @@
+"""How an active run ends, by itself or by a signal: with its reports written and an exit status that agrees."""
+
+from __future__ import annotations
+
+import signal
+import threading
+from collections.abc import Callable, Generator
+from functools import partial
+from types import FrameType
+from typing import Any
+
+import pytest
+
+from pytest_npu.session.recorder import Ledger
+
+_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+class Ending:
+    def __init__(self, config: pytest.Config, ledger: Ledger, final_problems: Callable[[], list[str]]) -> None:
+        self._ledger = ledger
+        self._final_problems = final_problems
+        self._interruption = ""
+        self._closing = False
+        if threading.current_thread() is threading.main_thread():
+            for number in _SIGNALS:
+                if number == signal.SIGHUP and signal.getsignal(number) is signal.SIG_IGN:
+                    continue  # nohup
+                restore: Callable[[], Any] = partial(signal.signal, number, signal.signal(number, self._interrupt))
+                config.add_cleanup(restore)
+
+    def _interrupt(self, number: int, frame: FrameType | None) -> None:
+        if not self._closing:  # an impatient second Ctrl-C must not cost the reports
+            self._interruption = f"the run was interrupted by {signal.Signals(number).name}"
+            raise KeyboardInterrupt(self._interruption)
+
+    @pytest.hookimpl(wrapper=True, trylast=True)  # inside the terminal's wrapper, which then prints the summary
+    def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> Generator[None]:
+        self._closing = True
+        try:
+            return (yield)
+        finally:
+            if exitstatus != pytest.ExitCode.USAGE_ERROR:
+                self._ledger.close(self._why_it_ended(session, exitstatus), self._final_problems)
+                self._set_exit_status(session)
+
+    def _why_it_ended(self, session: pytest.Session, exitstatus: int) -> str:
+        if exitstatus == pytest.ExitCode.INTERNAL_ERROR:
+            self._ledger.problem("pytest met an internal error: see its output.")
+            return "pytest met an internal error"
+        interrupted = "the run was interrupted" if exitstatus == pytest.ExitCode.INTERRUPTED else ""
+        return self._interruption or str(session.shouldfail or session.shouldstop or interrupted)
+
+    def _set_exit_status(self, session: pytest.Session) -> None:
+        run = self._ledger.run
+        nothing_selected = not run.selected and len(run.problems) == 1 and run.finished and not self._ledger.stopped
+        if session.exitstatus == pytest.ExitCode.OK or (
+            session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED and not nothing_selected
+        ):
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED if run.failed else pytest.ExitCode.OK

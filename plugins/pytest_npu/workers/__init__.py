@@ -1,0 +1,1 @@
+"""Connects the scheduler to xdist: the controller's side and the worker's side."""

@@ -1,0 +1,1 @@
+"""Summaries of results, shared by the terminal and the reports."""

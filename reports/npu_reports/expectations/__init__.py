@@ -1,0 +1,1 @@
+"""Files of known failures: parsing, matching and editing. docs/expectations.md describes them."""

@@ -1,0 +1,70 @@
+"""The conditions of an expectation: names that may hold a wildcard, and versions."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Mapping
+
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.version import InvalidVersion, Version
+
+from npu_reports.expectations.patterns import fits, pieces_of
+
+NAMES = ("target", "chip", "backend", "level")
+VERSIONS = ("torch", "torch_npu", "cann", "cuda")
+LEVELS = ("smoke", "standard", "full")
+TARGETS = ("ascend", "emulator", "sim", "cuda", "cpu")
+
+_PLAIN_VERSION = re.compile(r"\d[\w.+]*?(?=(\.\*)?$)")
+# CANN's "8.2.RC1.alpha003" and "8.0.T13" are no Python versions, but they begin with one.
+_LEADING_VERSION = re.compile(r"\d+(\.\d+)*(\.?rc\d+)?")
+
+
+def check(key: str, value: str) -> None:
+    """Raise ValueError for a condition that could never hold as it is written."""
+    if key == "target" and not any(name_holds(value, target) for target in TARGETS):
+        raise ValueError(f"unknown target {value!r}. The targets are {', '.join(TARGETS)}.")
+    if key == "level" and "," not in value and not any(name_holds(value, level) for level in LEVELS):
+        raise ValueError(f"unknown level {value!r}. The levels are {', '.join(LEVELS)}.")
+    if key in NAMES and "," in value:
+        raise ValueError(f'`{key}` takes one name or a list of them, such as ["a", "b"], not {value!r}.')
+    if key in VERSIONS and not _PLAIN_VERSION.match(value):
+        try:
+            SpecifierSet(value)
+        except InvalidSpecifier:
+            raise ValueError(f'`{key}` must be a version such as "2.9" or a range such as ">=2.7,<2.10".') from None
+
+
+def hold(conditions: Mapping[str, tuple[str, ...]], environment: Mapping[str, str]) -> bool:
+    """Whether all conditions but the backend hold. That one depends on the test."""
+    for key, wanted in conditions.items():
+        holds = version_holds if key in VERSIONS else name_holds
+        if key != "backend" and not any(holds(value, environment.get(key, "none")) for value in wanted):
+            return False
+    return True
+
+
+@functools.cache
+def name_holds(wanted: str, actual: str) -> bool:
+    return fits(pieces_of(wanted.lower()), actual.strip().lower())
+
+
+@functools.cache
+def version_holds(wanted: str, actual: str) -> bool:
+    wanted, actual = wanted.lower(), actual.strip().lower().removeprefix("v")
+    if plain := _PLAIN_VERSION.match(wanted):
+        return re.match(re.escape(plain.group()) + r"(?!\d)", actual) is not None
+    leading = _LEADING_VERSION.match(actual)
+    if leading is None:
+        return False
+    try:
+        version = Version(actual)
+    except InvalidVersion:
+        version = Version(leading.group())
+    for clause in SpecifierSet(wanted):
+        # By Python's rules 8.3.RC1 is neither ">=8.3" nor "<8.3". Against a bare number only the number counts.
+        bare = re.fullmatch(r"[\d.*]+", clause.version)
+        if not clause.contains(version.base_version if bare else version, prereleases=True):
+            return False
+    return True

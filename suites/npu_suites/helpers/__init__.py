@@ -1,0 +1,1 @@
+"""Inputs and parameters for the test files beside this package."""

@@ -13,14 +13,14 @@ from npu_conformance.errors import SetupError
 from npu_conformance.targets.base import ASCEND_BACKENDS, EAGER_ONLY
 from pytest_npu.collection.selection import Selection
 from pytest_npu.execution import device as runtime
-from pytest_npu.execution.device import Binding, Runtime
-from pytest_npu.execution.runner import Execution
-from pytest_npu.execution.timeout import AlarmClock, Clock
-from pytest_npu.machines.machine import Description, Host
+from pytest_npu.execution.device import DeviceConfig, DeviceContext
+from pytest_npu.execution.runner import ItemRunner
+from pytest_npu.execution.timeout import AlarmTimer, Timer
+from pytest_npu.machines.machine import Machine, MachineInfo
 from pytest_npu.session.in_process import InProcess
-from pytest_npu.session.recorder import Ledger
+from pytest_npu.session.recorder import ResultRecorder
 from pytest_npu.session.run_info import describe_run
-from pytest_npu.session.shutdown import Ending
+from pytest_npu.session.shutdown import Shutdown
 from pytest_npu.settings import npu_settings
 from pytest_npu.terminal.progress import Progress
 from pytest_npu.terminal.summary import Summary
@@ -52,7 +52,7 @@ def assemble(config: pytest.Config) -> None:
 def assemble_inactive(config: pytest.Config) -> None:
     """Start the device before any test runs, since the simulator cannot be installed after a backward pass."""
     with contextlib.suppress(pytest.fail.Exception):  # the fixtures raise it again, in the tests that use them
-        runtime.runtime_of(config)
+        runtime.device_context(config)
     if not config.pluginmanager.has_plugin("npu-memory-gate"):
         from pytest_npu.execution.memory_gate import MemoryGate
 
@@ -81,7 +81,7 @@ class _Starter:
                 self._start_controller(config)
             elif self._collects_only:
                 with contextlib.suppress(SetupError):  # listing tests needs no card
-                    self._start_device(config, *self._local_host(config), Clock())
+                    self._start_device(config, *self._local_host(config), Timer())
             else:
                 self._start_in_process(config)
 
@@ -89,9 +89,9 @@ class _Starter:
         from pytest_npu.workers.controller import Controller
 
         controller = Controller(config, self._every_card)
-        ledger = self._open_ledger(config, controller.descriptions, controller.seating())
-        config.pluginmanager.register(Ending(config, ledger, controller.final_problems), "npu-ending")
-        controller.start(ledger, config.pluginmanager.get_plugin("npu-progress"))  # type: ignore[arg-type]
+        recorder = self._open_recorder(config, controller.descriptions, controller.seating())
+        config.pluginmanager.register(Shutdown(config, recorder, controller.final_problems), "npu-ending")
+        controller.start(recorder, config.pluginmanager.get_plugin("npu-progress"))  # type: ignore[arg-type]
 
     def _start_in_process(self, config: pytest.Config) -> None:
         generators = [name for name in self._settings.backends if name in _GENERATORS]
@@ -101,45 +101,49 @@ class _Starter:
                 f"--npu-backend: {' and '.join(generators)} cannot share a process, because torch_npu's backends patch "
                 "Inductor for good. Name one, or leave out -n0, -s and --pdb so that each gets its own workers."
             )
-        ledger = self._open_ledger(config, [description], [f"in this process, on card {description.cards[0]}"])
-        clock = Clock() if _any_option(config, ("usepdb", "trace")) else AlarmClock()
-        started = self._start_device(config, host, description, clock)
+        recorder = self._open_recorder(config, [description], [f"in this process, on card {description.cards[0]}"])
+        timer = Timer() if _any_option(config, ("usepdb", "trace")) else AlarmTimer()
+        started = self._start_device(config, host, description, timer)
 
         from npu_conformance.targets.health import probe
 
         for position, fault in probe(started.target, started.devices).items():
             raise SetupError(f"Card {started.cards[position]} failed its probe: {fault}")
-        execution = Execution(started)
-        for plugin in (clock, execution, InProcess(ledger, execution), _BackendCheck()):
+        execution = ItemRunner(started)
+        for plugin in (timer, execution, InProcess(recorder, execution), _BackendCheck()):
             config.pluginmanager.register(plugin)
-        config.pluginmanager.register(Ending(config, ledger, host.final_problems), "npu-ending")
+        config.pluginmanager.register(Shutdown(config, recorder, host.final_problems), "npu-ending")
 
-    def _local_host(self, config: pytest.Config) -> tuple[Host, Description]:
+    def _local_host(self, config: pytest.Config) -> tuple[Machine, MachineInfo]:
         settings = self._settings
-        host = Host(settings.target, settings.simulator)
+        host = Machine(settings.target, settings.simulator)
         config.add_cleanup(host.close)
-        return host, Description.from_plain(host.describe(list(settings.cards), 1, list(settings.backends)))
+        return host, MachineInfo.from_plain(host.describe(list(settings.cards), 1, list(settings.backends)))
 
-    def _start_device(self, config: pytest.Config, host: Host, description: Description, clock: Clock) -> Runtime:
+    def _start_device(
+        self, config: pytest.Config, host: Machine, description: MachineInfo, timer: Timer
+    ) -> DeviceContext:
         backends = sorted(self._settings.backends, key=lambda name: (name not in _GENERATORS, name == EAGER_ONLY))
         patch = pytest.MonkeyPatch()
         config.add_cleanup(patch.undo)
         host.prepare()
         for name, value in host.environment(description.cards, backends[0], 1).items():
             patch.setenv(name, value)
-        binding = Binding(description.target, self._settings.simulator, description.folder, description.cards)
-        started = Runtime(binding, clock)
+        binding = DeviceConfig(description.target, self._settings.simulator, description.folder, description.cards)
+        started = DeviceContext(binding, timer)
         started.start()
         started.attach(config)
         return started
 
-    def _open_ledger(self, config: pytest.Config, hosts: list[Description], seating: list[str]) -> Ledger:
-        ledger = Ledger(config, describe_run(self._settings, hosts), self._junit_copy, hosts[0].survey.backends)
+    def _open_recorder(self, config: pytest.Config, hosts: list[MachineInfo], seating: list[str]) -> ResultRecorder:
+        recorder = ResultRecorder(
+            config, describe_run(self._settings, hosts), self._junit_copy, hosts[0].survey.backends
+        )
         warnings = [f"warning: {warning}" for host in hosts for warning in host.survey.warnings]
-        config.pluginmanager.register(ledger, "npu-ledger")
-        config.pluginmanager.register(Summary(ledger, seating + warnings), "npu-summary")
-        config.pluginmanager.register(Progress(config, ledger), "npu-progress")
-        return ledger
+        config.pluginmanager.register(recorder, "npu-recorder")
+        config.pluginmanager.register(Summary(recorder, seating + warnings), "npu-summary")
+        config.pluginmanager.register(Progress(config, recorder), "npu-progress")
+        return recorder
 
 
 class _BackendCheck:

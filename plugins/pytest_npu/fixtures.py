@@ -14,13 +14,13 @@ if TYPE_CHECKING:
     from npu_conformance.check.checker import Checker
     from npu_conformance.check.compare import Compare
     from npu_conformance.targets import Target
-    from pytest_npu.execution.device import Runtime
+    from pytest_npu.execution.device import DeviceContext
 
 
-def _runtime(config: pytest.Config) -> Runtime:
-    from pytest_npu.execution.device import runtime_of
+def _runtime(config: pytest.Config) -> DeviceContext:
+    from pytest_npu.execution.device import device_context
 
-    return runtime_of(config)
+    return device_context(config)
 
 
 @pytest.fixture(scope="session")
@@ -99,8 +99,8 @@ def npu_compare(npu_backend: str, npu_checker: Checker) -> Compare:
 @pytest.fixture
 def npu_compile(npu_backend: str, npu_checker: Checker) -> Callable[..., Any]:
     """`npu_compile(fn, **kwargs)` is `torch.compile` for the test's backend."""
-    from npu_conformance.check.compare import compile_watched
+    from npu_conformance.check.compare import compile_monitored
 
     if npu_checker.backend is None:
         pytest.skip("--npu-backend=none runs eager checks only")
-    return partial(compile_watched, npu_checker)
+    return partial(compile_monitored, npu_checker)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import pytest
 
 from npu_conformance.check.checker import Checker
-from npu_conformance.programs import THEMES, Hunt, fixed_programs
+from npu_conformance.programs import THEMES, Fuzzer, fixed_programs
 from npu_suites.helpers.levels import full, standard
 from pytest_npu import npu_settings
 
@@ -31,8 +31,8 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 
 
 @pytest.fixture
-def hunt(npu_checker: Checker, npu_backend: str, npu_listed: bool) -> Hunt:
-    return Hunt(npu_checker, shrinks=not npu_listed)
+def fuzzer(npu_checker: Checker, npu_backend: str, npu_listed: bool) -> Fuzzer:
+    return Fuzzer(npu_checker, shrinks=not npu_listed)
 
 
 @pytest.mark.parametrize(
@@ -43,22 +43,22 @@ def hunt(npu_checker: Checker, npu_backend: str, npu_listed: bool) -> Hunt:
         for pack in range(_PACKS_PER_THEME)
     ],
 )
-def test_programs(hunt: Hunt, theme: str, pack: int) -> None:
+def test_programs(fuzzer: Fuzzer, theme: str, pack: int) -> None:
     """The same programs in every run, so that an expectation can list a pack."""
     programs = fixed_programs(theme, pack, _PROGRAMS_PER_PACK)
-    hunt.check([program for at, program in enumerate(programs) if at not in _APART.get((theme, pack), ())])
-    hunt.conclude()
+    fuzzer.check([program for at, program in enumerate(programs) if at not in _APART.get((theme, pack), ())])
+    fuzzer.conclude()
 
 
 @standard
 @pytest.mark.parametrize(("theme", "pack", "at"), [(*pack, at) for pack, apart in _APART.items() for at in apart])
-def test_program(hunt: Hunt, theme: str, pack: int, at: int) -> None:
-    hunt.check(fixed_programs(theme, pack, at + 1)[at:])
-    hunt.conclude()
+def test_program(fuzzer: Fuzzer, theme: str, pack: int, at: int) -> None:
+    fuzzer.check(fixed_programs(theme, pack, at + 1)[at:])
+    fuzzer.conclude()
 
 
 @full
-def test_search(hunt: Hunt, theme: str, seconds: float, npu_seed: int) -> None:
+def test_search(fuzzer: Fuzzer, theme: str, seconds: float, npu_seed: int) -> None:
     """New programs for as long as --npu-search allows."""
-    hunt.search(theme, npu_seed, seconds)
-    hunt.conclude()
+    fuzzer.search(theme, npu_seed, seconds)
+    fuzzer.conclude()

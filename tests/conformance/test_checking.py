@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from npu_conformance.cases import Case
-from npu_conformance.check.compare import Compare, compile_watched
+from npu_conformance.check.compare import Compare, compile_monitored
 from npu_conformance.errors import CheckFailed, NotEmulated, OutsideLimits
 
 
@@ -86,9 +86,9 @@ def test_nothing_compiled_is_no_pass(backend_that):
     )
     with torch.compiler.set_stance("force_eager"):
         assert failure_of(Compare(checker), torch.neg, torch.ones(1)).outcome == "not-compiled"
-        assert failure_of(compile_watched(checker, lambda x: -x), torch.ones(1)).outcome == "not-compiled"
-        assert failure_of(compile_watched(checker, torch.nn.Tanh()), torch.ones(1)).outcome == "not-compiled"
-    assert compile_watched(checker, torch.nn.Tanh())(torch.zeros(1)) == 0
+        assert failure_of(compile_monitored(checker, lambda x: -x), torch.ones(1)).outcome == "not-compiled"
+        assert failure_of(compile_monitored(checker, torch.nn.Tanh()), torch.ones(1)).outcome == "not-compiled"
+    assert compile_monitored(checker, torch.nn.Tanh())(torch.zeros(1)) == 0
 
 
 def test_the_recompile_limit_is_no_pass(backend_that):

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 
 from npu_conformance.cases import Case, call_module
-from npu_conformance.oracle.reference import Anchor
+from npu_conformance.oracle.reference import CpuReference
 
 FLOATS = [torch.float32, torch.float16, torch.bfloat16]
 
@@ -115,8 +115,8 @@ def test_cancellation_inside_a_function_is_healthy(verdict):
 
 
 def test_a_step_that_is_precise_alone_is_healthy_when_its_result_then_cancels(verdict):
-    def with_tanh_off_by(last_places):
-        return lambda x: x - (x.double().tanh() * (1 + last_places * 2**-23)).float()
+    def with_tanh_off_by(ulp):
+        return lambda x: x - (x.double().tanh() * (1 + ulp * 2**-23)).float()
 
     x = torch.tensor([0.155, -0.2, 0.3])
     assert verdict(with_tanh_off_by(3), F.tanhshrink, x) == "pass"
@@ -245,7 +245,7 @@ def test_a_sequential_sum_of_equal_terms_is_no_defect_but_an_error_of_3_in_10000
 def test_a_narrow_lstm_is_anchored_step_by_step_on_every_host():
     def operators(dtype):
         arguments = torch.nn.LSTM(4, 4).to(dtype), torch.randn(3, 2, 4).to(dtype)
-        return Anchor(Case("LSTM", call_module, arguments), "npu").operators
+        return CpuReference(Case("LSTM", call_module, arguments), "npu").operators
 
     assert {"sigmoid", "tanh"} <= operators(torch.bfloat16)
     assert torch.backends.mkldnn.enabled

@@ -1,4 +1,4 @@
-"""The gate admits only well-defined programs, and a hunt names, shrinks and groups what a compiler gets wrong."""
+"""The gate admits only well-defined programs, and a fuzzer names, shrinks and groups what a compiler gets wrong."""
 
 import math
 import operator
@@ -8,7 +8,7 @@ import torch
 
 from npu_conformance.check.property_search import Search
 from npu_conformance.errors import CheckFailed
-from npu_conformance.programs import THEMES, Hunt, Program, fixed_programs, programs, templates, validity
+from npu_conformance.programs import THEMES, Fuzzer, Program, fixed_programs, programs, templates, validity
 from npu_conformance.programs.program import Statement
 
 TEMPLATES = {each.text: each for name, group in vars(templates).items() if isinstance(group, list) for each in group}
@@ -54,10 +54,10 @@ def test_fixed_programs_are_the_same_whatever_the_seed():
 
 @pytest.mark.parametrize("theme", THEMES)
 def test_a_faithful_backend_passes(backend_that, theme):
-    hunt = Hunt(backend_that(lambda graph, inputs: graph(*inputs)))
-    hunt.check(Search(hunt.checker.target, 0, 4).draw(programs(theme)))
-    hunt.conclude()
-    assert hunt.checker.evidence.cases
+    fuzzer = Fuzzer(backend_that(lambda graph, inputs: graph(*inputs)))
+    fuzzer.check(Search(fuzzer.checker.target, 0, 4).draw(programs(theme)))
+    fuzzer.conclude()
+    assert fuzzer.checker.evidence.cases
 
 
 class NegationAfterFlipIsLost(torch.fx.Interpreter):
@@ -78,15 +78,17 @@ def test_a_defect_of_two_operators_is_shrunk_to_them_and_reported_once(backend_t
             x0=HALVES,
         )
 
-    hunt = Hunt(backend_that(lambda graph, inputs: NegationAfterFlipIsLost(graph).run(*inputs)))
-    hunt.check([program(("-{a}", {"a": "x0"}), x0=HALVES), holding_it("{a}.abs()"), holding_it("{a}.tril()")])
-    [defect] = hunt.defects
+    fuzzer = Fuzzer(backend_that(lambda graph, inputs: NegationAfterFlipIsLost(graph).run(*inputs)))
+    fuzzer.check([program(("-{a}", {"a": "x0"}), x0=HALVES), holding_it("{a}.abs()"), holding_it("{a}.tril()")])
+    [defect] = fuzzer.defects
     assert (defect.program.features, defect.repeats) == ({"{a}.flip({d})", "-{a}"}, 1)
     with pytest.raises(CheckFailed, match=r"(?s)wrong-compiled.*v1 = v0.flip\(0\)\s+v2 = -v1\s+return v2"):
-        hunt.conclude()
+        fuzzer.conclude()
 
 
 def test_a_search_finds_a_fault_that_it_knows_nothing_of(backend_that):
-    hunt = Hunt(backend_that(lambda graph, inputs: [~x if x.dtype == torch.bool else x for x in graph(*inputs)]), False)
-    hunt.search("integers", seed=0, seconds=0)
-    assert {defect.finding.outcome.value for defect in hunt.defects} == {"wrong-compiled"}
+    fuzzer = Fuzzer(
+        backend_that(lambda graph, inputs: [~x if x.dtype == torch.bool else x for x in graph(*inputs)]), False
+    )
+    fuzzer.search("integers", seed=0, seconds=0)
+    assert {defect.finding.outcome.value for defect in fuzzer.defects} == {"wrong-compiled"}

@@ -10,7 +10,7 @@ from npu_conformance.cases import Case
 from npu_conformance.check.compare import Compare
 from npu_conformance.errors import CheckFailed
 from npu_conformance.operators import all_operators
-from npu_conformance.programs import Hunt, fixed_programs
+from npu_conformance.programs import Fuzzer, fixed_programs
 from npu_conformance.repro import CannotReproduce, write_repro
 
 SPOILERS = {
@@ -73,12 +73,12 @@ def test_a_generated_program_that_is_wrong_only_in_its_pack(statuses, monkeypatc
     spoil = SPOILERS["value"]
     monkeypatch.setitem(SPOILERS, "value", lambda ins, outs: spoil(ins, outs) if len(ins) > most_inputs else outs)
 
-    def hunt(checker):
-        (hunt := Hunt(checker)).check(pack)
-        assert "wrong in its pack" in hunt.defects[0].remark
-        hunt.conclude()
+    def fuzzer(checker):
+        (fuzzer := Fuzzer(checker)).check(pack)
+        assert "wrong in its pack" in fuzzer.defects[0].remark
+        fuzzer.conclude()
 
-    assert statuses("value", hunt) == (1, 0)
+    assert statuses("value", fuzzer) == (1, 0)
 
 
 def test_an_error_in_the_backward_pass(statuses, monkeypatch):

@@ -10,12 +10,19 @@ from typing import Any, TypeVar
 import torch
 
 from npu_conformance.cases import Case, joined, named_arguments
-from npu_conformance.check.results import ComparisonFailed, Compilation, Finding, Side, Trial, describe_inputs
+from npu_conformance.check.results import (
+    CaseResults,
+    ComparisonFailed,
+    Compilation,
+    Finding,
+    RunResult,
+    describe_inputs,
+)
 from npu_conformance.errors import CheckFailed, NotEmulated, OutsideLimits, first_line, with_root_cause
-from npu_conformance.execute.inputs import Place
+from npu_conformance.execute.inputs import Placement
 from npu_conformance.execute.outputs import Call, Runner, each_call, observe
-from npu_conformance.oracle.judge import Judgement, Oracle, stride_deviations
-from npu_conformance.oracle.reference import Anchor
+from npu_conformance.oracle.judge import Comparison, Oracle, stride_mismatches
+from npu_conformance.oracle.reference import CpuReference
 from npu_conformance.targets.base import Target
 from npu_conformance.torch_internals import dynamo
 from npu_reports.outcomes import Outcome
@@ -61,14 +68,14 @@ class Checker:
     def check_call(self, case: Case, compiled: Callable[..., Any] | None, how: Compilation | None) -> None:
         """Check one call of a function that the caller has compiled, and may have called before."""
         findings: list[Finding] = []
-        trials = self._eager_trials([case], findings)
-        if trials and compiled:
-            trials[0].compiled_with = how
+        all_results = self._run_eager([case], findings)
+        if all_results and compiled:
+            all_results[0].compiled_with = how
             try:
-                self._run_compiled(trials, each_call(compiled))
+                self._run_compiled(all_results, each_call(compiled))
             except Exception as error:
-                findings.append(self._compiled_error(error, trials[0]))
-        self._conclude(trials, findings)
+                findings.append(self._compiled_error(error, all_results[0]))
+        self._conclude(all_results, findings)
 
     def check(self, cases: Sequence[Case], *further_values: Sequence[Case | None]) -> None:
         """Check cases, packed into few compiles.
@@ -91,54 +98,54 @@ class Checker:
         findings = dataclasses.replace(self, evidence=Evidence()).findings([calls])
         return next((finding for finding in findings if finding.compiled_with), None)
 
-    def _examine(self, cases: Sequence[Sequence[Case]]) -> tuple[list[Trial], list[Finding]]:
+    def _examine(self, cases: Sequence[Sequence[Case]]) -> tuple[list[CaseResults], list[Finding]]:
         findings: list[Finding] = []
-        columns = list(filter(None, (self._eager_trials(column, findings) for column in cases)))
+        columns = list(filter(None, (self._run_eager(column, findings) for column in cases)))
         if self.backend:
             for start in range(0, len(columns), self.pack_size):
                 self._check_pack(columns[start : start + self.pack_size], findings)
-        return [trial for column in columns for trial in column], findings
+        return [results for column in columns for results in column], findings
 
     def check_strides(self, cases: Sequence[Case]) -> None:
         """Compare the strides of eager outputs with the CPU's, and nothing else."""
         findings: list[Finding] = []
-        trials = self._eager_trials(cases, findings)
-        for trial in trials:
-            trial.eager.judgement = Judgement(stride_deviations(trial.anchor, trial.eager.observation))
-        self._conclude(trials, findings)
+        all_results = self._run_eager(cases, findings)
+        for results in all_results:
+            results.eager.comparison = Comparison(stride_mismatches(results.cpu_ref, results.eager.outputs))
+        self._conclude(all_results, findings)
 
     @property
     def _oracle(self) -> Oracle:
         return Oracle(self.device, self.precision, self.target.reduced_precision())
 
-    def _eager_trials(self, cases: Sequence[Case], findings: list[Finding]) -> list[Trial]:
-        trials = []
+    def _run_eager(self, cases: Sequence[Case], findings: list[Finding]) -> list[CaseResults]:
+        all_results = []
         for case in cases:
             try:
-                anchor = Anchor(case, self.device.type)
+                cpu_ref = CpuReference(case, self.device.type)
             except CheckFailed as failure:
                 findings.append(Finding(failure.outcome, failure.summary, case.describe_inputs(), failure.__cause__))
                 continue
-            if limit := self._limit(anchor):
+            if limit := self._limit(cpu_ref):
                 findings.append(Finding(Outcome.SKIPPED, limit))
                 continue
             try:
                 with self.target.raising_gaps():
-                    [seen] = observe([case], Place(self.device), each_call(case.function))
+                    [seen] = observe([case], Placement(self.device), each_call(case.function))
             except NotEmulated as gap:
                 findings.append(Finding(Outcome.SKIPPED, str(gap)))
             except Exception as error:
                 unsupported = self.target.is_unsupported(error)
                 outcome = Outcome.UNSUPPORTED if unsupported else Outcome.ERROR_EAGER
-                findings.append(self._error(outcome, "eager mode", error, anchor))
+                findings.append(self._error(outcome, "eager mode", error, cpu_ref))
             else:
-                trials.append(Trial(anchor, Side(seen, self._oracle.judge(anchor, seen))))
-        return trials
+                all_results.append(CaseResults(cpu_ref, RunResult(seen, self._oracle.judge(cpu_ref, seen))))
+        return all_results
 
-    def _limit(self, anchor: Anchor) -> str | None:
-        arguments = [value for _, value in named_arguments(anchor.case.args, anchor.case.kwargs)]
+    def _limit(self, cpu_ref: CpuReference) -> str | None:
+        arguments = [value for _, value in named_arguments(cpu_ref.case.args, cpu_ref.case.kwargs)]
         returned = [
-            value for name, value in anchor.cpu.values.items() if not isinstance(anchor.cpu.outputs.get(name), str)
+            value for name, value in cpu_ref.cpu.values.items() if not isinstance(cpu_ref.cpu.outputs.get(name), str)
         ]
         for value in (*arguments, *returned):
             if isinstance(value, torch.Tensor):
@@ -150,15 +157,15 @@ class Checker:
             if limit:
                 return limit
         limit = self.target.nonfinite_limit()
-        return limit if limit and not all(value.isfinite().all() for value in anchor.cpu.values.values()) else None
+        return limit if limit and not all(value.isfinite().all() for value in cpu_ref.cpu.values.values()) else None
 
-    def _check_pack(self, columns: list[list[Trial]], findings: list[Finding]) -> None:
+    def _check_pack(self, columns: list[list[CaseResults]], findings: list[Finding]) -> None:
         try:
             self._run_pack(columns)
         except Exception as error:
             finding = self._compiled_error(error, columns[0][0])
         else:
-            suspects = [trial for column in columns for trial in column if trial.compiled_deviations]
+            suspects = [results for column in columns for results in column if results.compiled_mismatches]
             if self.confirms and len(columns) > 1 and suspects:
                 suspects[0].remark = self._verdict_alone(suspects[0], columns)
             return
@@ -171,27 +178,27 @@ class Checker:
             # A half that the emulator cannot run explains a gap of the pack, but no error.
             if any(is_gap or each.outcome is not Outcome.SKIPPED for each in findings[known:]):
                 return
-            finding.anchor, finding.in_pack = None, self.pack_as_one_call(_repeatable_cases(columns))
+            finding.cpu_ref, finding.in_pack = None, self.pack_as_one_call(_repeatable_cases(columns))
             finding.details.insert(0, f"Only when packed with {len(columns) - 1} other cases: each half compiles.")
         findings.append(finding)
 
-    def _verdict_alone(self, suspect: Trial, columns: list[list[Trial]]) -> str:
+    def _verdict_alone(self, suspect: CaseResults, columns: list[list[CaseResults]]) -> str:
         alone = dataclasses.replace(suspect, compiled=None)
         try:
             dataclasses.replace(self, evidence=Evidence())._run_pack([[alone]])
         except Exception as error:
             return f"Compiled alone, it raises {first_line(error)}"
-        if alone.compiled_deviations:
+        if alone.compiled_mismatches:
             return "It is also wrong when compiled alone."
         suspect.only_in_pack = True
         suspect.in_pack = self.pack_as_one_call(_repeatable_cases(columns))
         return f"It is right when compiled alone, and wrong only in its pack of {len(columns)} cases."
 
-    def _run_pack(self, columns: list[list[Trial]]) -> None:
+    def _run_pack(self, columns: list[list[CaseResults]]) -> None:
         assert self.backend is not None
-        for trial in (trial for column in columns for trial in column):
-            trial.compiled = None
-        functions = [column[0].anchor.case.function for column in columns]
+        for results in (results for column in columns for results in column):
+            results.compiled = None
+        functions = [column[0].cpu_ref.case.function for column in columns]
 
         def pack(calls: list[Call]) -> list[Any]:
             return [functions[index](*args, **kwargs) for index, (args, kwargs) in enumerate(calls)]
@@ -199,57 +206,57 @@ class Checker:
         # A graph break would let the cases after it run eagerly, unnoticed.
         how = Compilation(self.backend, {"fullgraph": True, "dynamic": self.dynamic})
         for column in columns:
-            for turn, trial in enumerate(column):
-                earlier = [each.anchor.case for each in column[:turn]] if self.dynamic is not False else []
-                trial.compiled_with = dataclasses.replace(how, earlier_calls=earlier)
+            for turn, results in enumerate(column):
+                earlier = [each.cpu_ref.case for each in column[:turn]] if self.dynamic is not False else []
+                results.compiled_with = dataclasses.replace(how, earlier_calls=earlier)
         compiled = dynamo.compile_for(self.target, self.backend, dynamo.with_own_code(pack), **how.arguments)
-        for turn, trials in enumerate(_turns(columns)):
-            self._run_compiled(trials, compiled, count=turn == 0)
+        for turn, all_results in enumerate(_turns(columns)):
+            self._run_compiled(all_results, compiled, count=turn == 0)
 
-    def _run_compiled(self, trials: list[Trial], run: Runner, count: bool = True) -> None:
+    def _run_compiled(self, all_results: list[CaseResults], run: Runner, count: bool = True) -> None:
         assert self.backend is not None
-        with self.target.raising_gaps(), dynamo.Watch() as watch:
-            observations = observe([trial.anchor.case for trial in trials], Place(self.device), run)
+        with self.target.raising_gaps(), dynamo.CompileMonitor() as watch:
+            all_outputs = observe([results.cpu_ref.case for results in all_results], Placement(self.device), run)
         watch.require_graph()
         kernels = watch.kernels(self.target, self.backend)
         if count:
             self.evidence.count_kernels(kernels, watch.fallback_kernels(self.target, self.backend))
-        for trial, seen in zip(trials, observations, strict=True):
-            if trial.compiled is None:  # otherwise it only keeps its place in the pack
-                trial.compiled = Side(seen, self._oracle.judge(trial.anchor, seen, trial.eager.observation))
-                trial.kernels = kernels
+        for results, seen in zip(all_results, all_outputs, strict=True):
+            if results.compiled is None:  # otherwise it only keeps its place in the pack
+                results.compiled = RunResult(seen, self._oracle.judge(results.cpu_ref, seen, results.eager.outputs))
+                results.kernels = kernels
 
-    def _compiled_error(self, error: Exception, trial: Trial) -> Finding:
+    def _compiled_error(self, error: Exception, results: CaseResults) -> Finding:
         if isinstance(error, NotEmulated):
             return Finding(Outcome.SKIPPED, str(error))
         if isinstance(error, CheckFailed):
             return Finding(error.outcome, error.summary)
         if reason := dynamo.dynamo_gave_up(error):
-            return Finding(Outcome.NOT_COMPILED, f"{trial.anchor.case.name}: {reason}", [], error)
-        finding = self._error(Outcome.ERROR_COMPILED, "compiled code", error, trial.anchor)
-        how = trial.compiled_with  # without it, a script could only repeat the eager call
-        return dataclasses.replace(finding, compiled_with=how, anchor=trial.anchor if how else None)
+            return Finding(Outcome.NOT_COMPILED, f"{results.cpu_ref.case.name}: {reason}", [], error)
+        finding = self._error(Outcome.ERROR_COMPILED, "compiled code", error, results.cpu_ref)
+        how = results.compiled_with  # without it, a script could only repeat the eager call
+        return dataclasses.replace(finding, compiled_with=how, cpu_ref=results.cpu_ref if how else None)
 
-    def _error(self, outcome: Outcome, side: str, error: Exception, anchor: Anchor) -> Finding:
-        summary = f"{anchor.case.name}: {side} raised {with_root_cause(error)}"
+    def _error(self, outcome: Outcome, side: str, error: Exception, cpu_ref: CpuReference) -> Finding:
+        summary = f"{cpu_ref.case.name}: {side} raised {with_root_cause(error)}"
         if self.target.poisons(error):  # whatever the device returns from here on means nothing
-            raise CheckFailed(Outcome.DEVICE_LOST, summary, describe_inputs(anchor)) from error
-        return Finding(outcome, summary, describe_inputs(anchor), error, anchor)
+            raise CheckFailed(Outcome.DEVICE_LOST, summary, describe_inputs(cpu_ref)) from error
+        return Finding(outcome, summary, describe_inputs(cpu_ref), error, cpu_ref)
 
-    def _failures(self, trials: list[Trial], findings: list[Finding]) -> list[Finding]:
+    def _failures(self, all_results: list[CaseResults], findings: list[Finding]) -> list[Finding]:
         """Also records the figures, and what could not be judged."""
-        for trial in trials:
-            self.evidence.cases.append(trial.figures())
-            findings += trial.findings()
-            for note in trial.anchor.notes:
+        for results in all_results:
+            self.evidence.cases.append(results.figures())
+            findings += results.findings()
+            for note in results.cpu_ref.notes:
                 self.evidence.note(note)
         limits = [finding.summary for finding in findings if finding.outcome is Outcome.SKIPPED]
         for limit in dict.fromkeys(limits):
             self.evidence.note(f"{limits.count(limit)} cases left out: {limit}")
         return [finding for finding in findings if finding.outcome is not Outcome.SKIPPED]
 
-    def _conclude(self, trials: list[Trial], findings: list[Finding]) -> None:
-        if failures := self._failures(trials, findings):
+    def _conclude(self, all_results: list[CaseResults], findings: list[Finding]) -> None:
+        if failures := self._failures(all_results, findings):
             first, *others = sorted(failures, key=lambda finding: -SEVERITY[finding.outcome])
             details = first.details + [
                 f"also {each.outcome}: {each.summary}" for each in others[:_OTHER_FINDINGS_SHOWN]
@@ -257,9 +264,9 @@ class Checker:
             if len(others) > _OTHER_FINDINGS_SHOWN:
                 details.append(f"and {len(others) - _OTHER_FINDINGS_SHOWN} more")
             raise ComparisonFailed(first, details) from first.cause
-        if findings and not trials:
+        if findings and not all_results:
             raise OutsideLimits(findings[0].summary)
-        if not trials:
+        if not all_results:
             raise CheckFailed(Outcome.FAIL, "there was no case to check")
 
 
@@ -269,5 +276,5 @@ def _turns(columns: Sequence[Sequence[T]]) -> list[list[T]]:
     return [[column[min(turn, len(column) - 1)] for column in columns] for turn in turns]
 
 
-def _repeatable_cases(columns: list[list[Trial]]) -> list[list[Case]]:
-    return [[trial.anchor.case for trial in column] for column in columns if not column[0].anchor.random]
+def _repeatable_cases(columns: list[list[CaseResults]]) -> list[list[Case]]:
+    return [[results.cpu_ref.case for results in column] for column in columns if not column[0].cpu_ref.random]

@@ -15,7 +15,7 @@ from npu_conformance.cases import Case, call_module, named_tensors
 from npu_conformance.check.checker import Checker
 from npu_conformance.check.results import Compilation
 from npu_conformance.errors import CheckFailed, first_line
-from npu_conformance.execute.inputs import CPU, Place, place_arguments
+from npu_conformance.execute.inputs import CPU, Placement, place_arguments
 from npu_conformance.torch_internals import dynamo
 from npu_reports.outcomes import Outcome
 
@@ -63,7 +63,7 @@ class Compare:
             self._compiled.append(known)
         checker.check_call(case, known.compiled, Compilation(checker.backend, self._arguments, list(known.calls)))
         if sum(tensor.numel() for tensor in named_tensors(args, kwargs).values()) <= _ELEMENTS_WORTH_KEEPING:
-            args, kwargs = place_arguments(case, Place(CPU))
+            args, kwargs = place_arguments(case, Placement(CPU))
             known.calls.append(dataclasses.replace(case, args=args, kwargs=kwargs))
 
 
@@ -87,7 +87,7 @@ def _compile(checker: Checker, function: Callable[..., Any], arguments: dict[str
         raise CheckFailed(Outcome.ERROR_COMPILED, f"torch.compile raised {first_line(error)}") from error
 
 
-def compile_watched(checker: Checker, function: Callable[..., Any], /, **arguments: Any) -> Any:
+def compile_monitored(checker: Checker, function: Callable[..., Any], /, **arguments: Any) -> Any:
     """`torch.compile` for the checker's backend. A call in which no compiled graph runs fails."""
     compiled = _compile(checker, function, arguments)
     call = compiled.forward if isinstance(compiled, torch.nn.Module) else compiled
@@ -97,7 +97,7 @@ def compile_watched(checker: Checker, function: Callable[..., Any], /, **argumen
         __tracebackhide__ = True
         assert checker.backend is not None
         try:
-            with dynamo.Watch() as watch:
+            with dynamo.CompileMonitor() as watch:
                 result = call(*args, **kwargs)
         except Exception as error:
             # The error keeps its type, for tests that expect it.

@@ -9,8 +9,8 @@ import torch
 
 from npu_conformance.cases import Case, named_tensors
 from npu_conformance.errors import CheckFailed, NotEmulated, first_line
-from npu_conformance.execute.cpu_modes import on_host
-from npu_conformance.execute.inputs import CPU, Place, place_arguments
+from npu_conformance.execute.cpu_modes import on_cpu
+from npu_conformance.execute.inputs import CPU, Placement, place_arguments
 from npu_conformance.targets import Target
 from npu_reports.outcomes import Outcome
 
@@ -50,9 +50,9 @@ def check_refused(target: Target, device: torch.device, calls: Sequence[BadCall]
 def _cpu_refuses(call: BadCall, device: torch.device) -> bool:
     if any(tensor.is_meta for tensor in named_tensors(call.case.args, call.case.kwargs).values()):
         return False  # it is about two devices, and the CPU is one
-    args, kwargs = place_arguments(call.case, Place(CPU))
+    args, kwargs = place_arguments(call.case, Placement(CPU))
     try:
-        with on_host(wide=False, device_type=device.type):
+        with on_cpu(wide=False, device_type=device.type):
             call.case.function(*args, **kwargs)
     except Exception as error:
         return isinstance(error, call.error)

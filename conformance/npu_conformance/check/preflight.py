@@ -19,7 +19,7 @@ def pointwise(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
 def check_backend(checker: Checker) -> None:
     assert checker.backend is not None
     x, y = torch.randn(2, 64, 64)
-    with dynamo.Watch() as watch:
+    with dynamo.CompileMonitor() as watch:
         Compare(checker).using(fullgraph=True)(pointwise, x, y)
     pattern = checker.target.kernel_pattern(checker.backend)
     if checker.evidence.fallback_kernels and not checker.evidence.kernels:

@@ -22,7 +22,7 @@ _NARROWING_METHODS = {
 _KEEPS_DTYPE = (torch.Tensor.view, torch.view_copy)
 
 
-class _OnHost(TorchFunctionMode):
+class _OnCpu(TorchFunctionMode):
     def __init__(self, wide: bool, device_type: str) -> None:
         super().__init__()
         self._wide = wide
@@ -70,7 +70,7 @@ def _lstm_step_by_step(*args: Any, **kwargs: Any) -> Any:
 
 
 @contextlib.contextmanager
-def on_host(wide: bool, device_type: str) -> Iterator[None]:
+def on_cpu(wide: bool, device_type: str) -> Iterator[None]:
     """Bring the tensors and devices that a function names itself to the CPU, and to float64 if `wide`."""
     if not wide and device_type == "cpu":
         yield
@@ -78,7 +78,7 @@ def on_host(wide: bool, device_type: str) -> Iterator[None]:
     default = torch.get_default_dtype()
     torch.set_default_dtype(torch.float64 if wide else default)
     try:
-        with _OnHost(wide, device_type):
+        with _OnCpu(wide, device_type):
             yield
     finally:
         torch.set_default_dtype(default)

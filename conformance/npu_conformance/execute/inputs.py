@@ -23,12 +23,12 @@ WIDER = {
 
 
 @dataclass(frozen=True)
-class Place:
-    """Where a run happens. `jitter` changes float values on their way there; it is told their original dtype."""
+class Placement:
+    """Where a run happens. `perturb` changes float values on their way there; it is told their original dtype."""
 
     device: torch.device
     wide: bool = False
-    jitter: Callable[[torch.Tensor, torch.dtype], torch.Tensor] | None = None
+    perturb: Callable[[torch.Tensor, torch.dtype], torch.Tensor] | None = None
 
     def receive(self, values: torch.Tensor) -> torch.Tensor:
         """A copy of `values` at this place."""
@@ -36,8 +36,8 @@ class Place:
         if self.wide:
             values = values.cpu()  # first, because Ascend casts to float32 when asked for float64
             values = values.to(WIDER.get(original, original))
-        if self.jitter and (values.is_floating_point() or values.is_complex()) and values.layout == torch.strided:
-            values = self.jitter(values.cpu(), original)
+        if self.perturb and (values.is_floating_point() or values.is_complex()) and values.layout == torch.strided:
+            values = self.perturb(values.cpu(), original)
         return values.to(self.device, copy=True)
 
 
@@ -56,13 +56,13 @@ def storage_identity(tensor: torch.Tensor) -> tuple[torch.device, int] | None:
     return tensor.device, address
 
 
-def place_arguments(case: Case, place: Place) -> tuple[tuple[Any, ...], dict[str, Any]]:
+def place_arguments(case: Case, place: Placement) -> tuple[tuple[Any, ...], dict[str, Any]]:
     copier = _Copier(place, case.host_tensors)
     return map_leaves(copier.argument, case.args), map_leaves(copier.argument, case.kwargs)
 
 
 class _Copier:
-    def __init__(self, place: Place, host_tensors: tuple[torch.Tensor, ...]) -> None:
+    def __init__(self, place: Placement, host_tensors: tuple[torch.Tensor, ...]) -> None:
         self._place = place
         self._on_host = {id(tensor) for tensor in host_tensors}
         self._copies: dict[int, Any] = {}  # by id of the original, which makes it a memo for deepcopy too
@@ -82,7 +82,7 @@ class _Copier:
     def _tensor(self, source: torch.Tensor) -> torch.Tensor:
         place = self._place
         if id(source) in self._on_host:
-            place = Place(CPU, place.wide, place.jitter)
+            place = Placement(CPU, place.wide, place.perturb)
         if source.layout == torch.strided:
             tensor = self._storage(source, place).as_strided(source.shape, source.stride(), source.storage_offset())
             tensor = tensor.conj() if source.is_conj() else tensor
@@ -95,7 +95,7 @@ class _Copier:
             return _Intermediate.apply(torch.zeros((), requires_grad=True), [tensor.detach()])
         return tensor.detach().requires_grad_(source.requires_grad)
 
-    def _storage(self, source: torch.Tensor, place: Place) -> torch.Tensor:
+    def _storage(self, source: torch.Tensor, place: Placement) -> torch.Tensor:
         identity = storage_identity(source) or id(source)
         # Widening changes the size of an element, so views of one storage in two dtypes part ways there.
         key = (identity, source.dtype if place.wide else None)

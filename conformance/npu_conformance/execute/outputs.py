@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from npu_conformance.cases import Case, named_tensors
-from npu_conformance.execute.inputs import CPU, Place, place_arguments, storage_identity, whole_storage
+from npu_conformance.execute.inputs import CPU, Placement, place_arguments, storage_identity, whole_storage
 from npu_conformance.utils.trees import map_leaves, named_leaves
 
 Call = tuple[tuple[Any, ...], dict[str, Any]]
@@ -20,7 +20,7 @@ _PLAIN_VALUES = (type(None), str, bytes, torch.dtype, torch.layout, torch.memory
 
 
 @dataclass(frozen=True)
-class TensorFacts:
+class TensorMetadata:
     shape: tuple[int, ...]
     dtype: torch.dtype
     device: torch.device
@@ -29,8 +29,8 @@ class TensorFacts:
 
 
 @dataclass
-class Observation:
-    outputs: dict[str, object] = field(default_factory=dict)  # TensorFacts, the type of a number, or a plain value
+class Outputs:
+    outputs: dict[str, object] = field(default_factory=dict)  # TensorMetadata, the type of a number, or a plain value
     values: dict[str, torch.Tensor] = field(default_factory=dict)  # outputs and gradients
     inputs: dict[str, torch.Tensor] = field(default_factory=dict)  # as the call left them
     compare_error: Exception | None = None  # from `Case.compare_instead`; the outputs then have no values
@@ -40,7 +40,7 @@ def each_call(function: Callable[..., Any]) -> Runner:
     return lambda calls: [function(*args, **kwargs) for args, kwargs in calls]
 
 
-def observe(cases: Sequence[Case], place: Place, run: Runner) -> list[Observation]:
+def observe(cases: Sequence[Case], place: Placement, run: Runner) -> list[Outputs]:
     """`run` makes all the calls at once and returns their outputs, so that one compiled graph can serve them."""
     calls = [place_arguments(case, place) for case in cases]
     inputs = [named_tensors(*call) for call in calls]
@@ -63,14 +63,16 @@ def observe(cases: Sequence[Case], place: Place, run: Runner) -> list[Observatio
     return observations
 
 
-def _record(case: Case, call: Call, inputs: dict[str, torch.Tensor], output: Any) -> Observation:
-    observation = Observation()
+def _record(case: Case, call: Call, inputs: dict[str, torch.Tensor], output: Any) -> Outputs:
+    observation = Outputs()
     storages = {name: storage_identity(tensor) for name, tensor in inputs.items() if tensor.numel()}
     for name, leaf in named_leaves(output, "output"):
         if isinstance(leaf, torch.Tensor):
             storage = storage_identity(leaf) if leaf.numel() else None
             shared = tuple(other for other, held in storages.items() if storage and held == storage)
-            observation.outputs[name] = TensorFacts(tuple(leaf.shape), leaf.dtype, leaf.device, _strides(leaf), shared)
+            observation.outputs[name] = TensorMetadata(
+                tuple(leaf.shape), leaf.dtype, leaf.device, _strides(leaf), shared
+            )
             storages[name] = storage
         elif isinstance(leaf, (bool, int, float, complex, np.generic)):
             observation.outputs[name] = f"a Python {type(leaf).__name__}"
@@ -105,7 +107,7 @@ def input_values(inputs: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
     return values
 
 
-def _gradients(cases: Sequence[Case], outputs: Sequence[Any], edges: list[Any], place: Place) -> Sequence[Any]:
+def _gradients(cases: Sequence[Case], outputs: Sequence[Any], edges: list[Any], place: Placement) -> Sequence[Any]:
     roots, weights = [], []
     for case, output in zip(cases, outputs, strict=True):
         differentiated = case.differentiate(output) if case.differentiate else output
@@ -113,7 +115,7 @@ def _gradients(cases: Sequence[Case], outputs: Sequence[Any], edges: list[Any], 
             if isinstance(leaf, torch.Tensor) and leaf.requires_grad:
                 root = leaf if leaf.layout == torch.strided else leaf.to_dense()
                 roots.append(root)
-                weights.append(Place(root.device, jitter=place.jitter).receive(gradient_weights(root, position)))
+                weights.append(Placement(root.device, perturb=place.perturb).receive(gradient_weights(root, position)))
     if not roots:
         return [None] * len(edges)
     return torch.autograd.grad(roots, edges, weights, allow_unused=True)

@@ -1,4 +1,4 @@
-"""Judges what a device returned against the anchor. Everything here runs on the CPU."""
+"""Judges what a device returned against the cpu_ref. Everything here runs on the CPU."""
 
 from __future__ import annotations
 
@@ -10,16 +10,16 @@ import torch
 
 from npu_conformance.dtypes import dtype_name
 from npu_conformance.execute.inputs import WIDER
-from npu_conformance.execute.outputs import Observation, TensorFacts
+from npu_conformance.execute.outputs import Outputs, TensorMetadata
 from npu_conformance.oracle import ascend_standards, tolerance
-from npu_conformance.oracle.reference import Anchor, as_array, equal, same_values
+from npu_conformance.oracle.reference import CpuReference, as_array, equal, same_values
 
 _MEAN_SHARE_OF_BOUND = 0.5
 _ELEMENTS_FOR_A_MEAN = 32
 
 
 @dataclass(frozen=True)
-class Element:
+class WorstElement:
     """The element of one value that came nearest to its bound, or went furthest past it."""
 
     label: str
@@ -29,9 +29,9 @@ class Element:
 
 
 @dataclass(frozen=True)
-class Deviation:
+class Mismatch:
     text: str
-    element: Element | None = None
+    element: WorstElement | None = None
     imprecise: bool = False  # outside our bound, but inside Ascend's mixed standard
     shared: bool = False  # compiled code gave what eager mode gave
     fact: tuple[str, str] | None = None  # the output and what about it, where it is not a value that is wrong
@@ -39,9 +39,9 @@ class Deviation:
 
 
 @dataclass
-class Judgement:
-    deviations: list[Deviation] = field(default_factory=list)
-    worst: Element | None = None
+class Comparison:
+    mismatches: list[Mismatch] = field(default_factory=list)
+    worst: WorstElement | None = None
 
 
 @dataclass(frozen=True)
@@ -50,71 +50,71 @@ class Oracle:
     precision: str = "default"
     reduced_precision: frozenset[str] = frozenset()
 
-    def judge(self, anchor: Anchor, seen: Observation, eager: Observation | None = None) -> Judgement:
+    def judge(self, cpu_ref: CpuReference, seen: Outputs, eager: Outputs | None = None) -> Comparison:
         """`eager` is given when `seen` is the compiled result."""
-        judgement = Judgement(list(self._fact_deviations(anchor, seen, eager)))
-        if anchor.random:
-            return judgement
+        comparison = Comparison(list(self._metadata_mismatches(cpu_ref, seen, eager)))
+        if cpu_ref.random:
+            return comparison
         for label, got in (*seen.values.items(), *seen.inputs.items()):
-            if label not in anchor.cpu.values and label not in anchor.cpu.inputs:
+            if label not in cpu_ref.cpu.values and label not in cpu_ref.cpu.inputs:
                 continue  # a difference in structure, reported above
             peer = eager.values.get(label, eager.inputs.get(label)) if eager else None
             with np.errstate(all="ignore"):
-                element, deviation = self._judge_value(anchor, label, got, peer, is_input=label in seen.inputs)
-            if deviation:
-                judgement.deviations.append(deviation)
-            if element and (judgement.worst is None or element.share > judgement.worst.share):
-                judgement.worst = element
-        return judgement
+                element, mismatch = self._judge_value(cpu_ref, label, got, peer, is_input=label in seen.inputs)
+            if mismatch:
+                comparison.mismatches.append(mismatch)
+            if element and (comparison.worst is None or element.share > comparison.worst.share):
+                comparison.worst = element
+        return comparison
 
-    def _fact_deviations(self, anchor: Anchor, seen: Observation, eager: Observation | None) -> Iterator[Deviation]:
-        if list(seen.outputs) != list(anchor.cpu.outputs):
+    def _metadata_mismatches(self, cpu_ref: CpuReference, seen: Outputs, eager: Outputs | None) -> Iterator[Mismatch]:
+        if list(seen.outputs) != list(cpu_ref.cpu.outputs):
             shared = eager is not None and list(seen.outputs) == list(eager.outputs)
-            yield Deviation(f"returns {list(seen.outputs)}, not {list(anchor.cpu.outputs)}", shared=shared)
+            yield Mismatch(f"returns {list(seen.outputs)}, not {list(cpu_ref.cpu.outputs)}", shared=shared)
             return
         for name, got in seen.outputs.items():
-            own, peer = anchor.cpu.outputs[name], eager.outputs.get(name) if eager else None
-            if not (isinstance(got, TensorFacts) and isinstance(own, TensorFacts)):
+            own, peer = cpu_ref.cpu.outputs[name], eager.outputs.get(name) if eager else None
+            if not (isinstance(got, TensorMetadata) and isinstance(own, TensorMetadata)):
                 if got != own:
-                    yield Deviation(f"{name} is {got}, not {own}", shared=eager is not None and got == peer)
+                    yield Mismatch(f"{name} is {got}, not {own}", shared=eager is not None and got == peer)
                 continue
-            peer = peer if isinstance(peer, TensorFacts) else None
+            peer = peer if isinstance(peer, TensorMetadata) else None
             for fact in ("shape", "dtype"):
                 if getattr(got, fact) != getattr(own, fact):
                     text = f"{name} has {fact} {getattr(got, fact)}, not {getattr(own, fact)}"
-                    yield Deviation(text, shared=getattr(got, fact) == getattr(peer, fact, None), fact=(name, fact))
+                    yield Mismatch(text, shared=getattr(got, fact) == getattr(peer, fact, None), fact=(name, fact))
             # A copy to another device shares nothing, though the same line is a no-op on the CPU.
             if got.shares_with != own.shares_with and got.device == self.device:
                 text = (
                     f"{name} shares storage with {_names(got.shares_with)}, and should with {_names(own.shares_with)}"
                 )
                 shared = peer is not None and got.shares_with == peer.shares_with
-                yield Deviation(text, shared=shared, fact=(name, "aliases"))
+                yield Mismatch(text, shared=shared, fact=(name, "aliases"))
             if peer and got.device != peer.device:
-                yield Deviation(f"{name} is on {got.device}, and in eager mode on {peer.device}", fact=(name, "device"))
-            elif not peer and got.device != self.device and name in anchor.outputs_meant_for_device:
-                yield Deviation(f"{name} is on {got.device}, not on {self.device}", fact=(name, "device"))
-            comparable = anchor.case.compares_strides and got.shape == own.shape
+                yield Mismatch(f"{name} is on {got.device}, and in eager mode on {peer.device}", fact=(name, "device"))
+            elif not peer and got.device != self.device and name in cpu_ref.outputs_meant_for_device:
+                yield Mismatch(f"{name} is on {got.device}, not on {self.device}", fact=(name, "device"))
+            comparable = cpu_ref.case.compares_strides and got.shape == own.shape
             if peer and comparable and got.strides not in (peer.strides, own.strides):
                 text = f"{name} has strides {_strides(got)}, and in eager mode {_strides(peer)}"
-                yield Deviation(text, fact=(name, "strides"))
+                yield Mismatch(text, fact=(name, "strides"))
 
     def _judge_value(
-        self, anchor: Anchor, label: str, got: torch.Tensor, peer: torch.Tensor | None, is_input: bool
-    ) -> tuple[Element | None, Deviation | None]:
-        own_tensor, reference_tensor = anchor.expected(label)
+        self, cpu_ref: CpuReference, label: str, got: torch.Tensor, peer: torch.Tensor | None, is_input: bool
+    ) -> tuple[WorstElement | None, Mismatch | None]:
+        own_tensor, reference_tensor = cpu_ref.expected(label)
         if got.shape != own_tensor.shape:
             text = f"{label} has shape {tuple(got.shape)}, not {tuple(own_tensor.shape)}"
-            return None, Deviation(text, shared=peer is not None and peer.shape == got.shape)
+            return None, Mismatch(text, shared=peer is not None and peer.shape == got.shape)
         if not got.numel() or (is_input and same_values(got, own_tensor)):
             return None, None
         actual, own, reference = as_array(got), as_array(own_tensor), as_array(reference_tensor)
         right = equal(actual, own)
         if reference_tensor is not own_tensor and not right.all():
             right |= equal(actual, as_array(reference_tensor.to(own_tensor.dtype)))
-        dtype = self._working_dtype(anchor, label, own_tensor)
+        dtype = self._working_dtype(cpu_ref, label, own_tensor)
         exact = dtype is None or (
-            not right.all() and ((is_input and label in anchor.untouched) or tolerance.is_exact(anchor, label))
+            not right.all() and ((is_input and label in cpu_ref.untouched) or tolerance.is_exact(cpu_ref, label))
         )
 
         error = np.abs(actual - reference) if dtype else (~right).astype(float)
@@ -125,20 +125,20 @@ class Oracle:
             complaint = "" if right.all() else f"{(~right).sum()} of {actual.size} elements differ, and none may"
             imprecise = False
         else:
-            bound, complaint, imprecise = self._judge_floats(anchor, label, dtype, error, right, own, reference)
+            bound, complaint, imprecise = self._judge_floats(cpu_ref, label, dtype, error, right, own, reference)
             share = error / bound
         # Among elements that are all infinitely far past their bound, the largest error is the telling one.
         index = int(np.argmax(np.where(np.isinf(share), error + 1, 0) if np.isinf(share).any() else share))
         allowed = float(bound[index]) if np.isfinite(reference[index]) else 0.0
-        element = Element(label, index, allowed, float(share[index]))
+        element = WorstElement(label, index, allowed, float(share[index]))
         if not complaint:
             return element, None
         shared = peer is not None and peer.shape == got.shape and _agree(actual, as_array(peer), bound)
-        return element, Deviation(f"{label}: {complaint}", element, imprecise, shared, bounds=bound)
+        return element, Mismatch(f"{label}: {complaint}", element, imprecise, shared, bounds=bound)
 
     def _judge_floats(
         self,
-        anchor: Anchor,
+        cpu_ref: CpuReference,
         label: str,
         dtype: torch.dtype,
         error: np.ndarray,
@@ -150,10 +150,10 @@ class Oracle:
         bound = tolerance.first_bound(dtype, own, reference)
         if right.all() or (self.precision not in ascend_standards.RATIOS and not _beyond(error, bound, right)):
             return bound, "", False
-        reduced = tolerance.is_reduced(anchor, dtype, self.reduced_precision)
-        bound = tolerance.probed_bound(anchor, label, dtype, reduced)
+        reduced = tolerance.is_reduced(cpu_ref, dtype, self.reduced_precision)
+        bound = tolerance.probed_bound(cpu_ref, label, dtype, reduced)
         if np.isfinite(error).all() and _beyond(error, bound, right):
-            bound = np.maximum(bound, tolerance.stepwise_bound(anchor, label, dtype))
+            bound = np.maximum(bound, tolerance.stepwise_bound(cpu_ref, label, dtype))
         name = "hf32" if reduced else dtype_name(dtype)
         size = np.nan_to_num(np.abs(reference), nan=0, posinf=0)
         meets_mixed = ascend_standards.meets_mixed(name, np.where(right, 0, error), size)
@@ -169,24 +169,24 @@ class Oracle:
         return bound, _beyond(error, bound, right), meets_mixed
 
     @staticmethod
-    def _working_dtype(anchor: Anchor, label: str, own: torch.Tensor) -> torch.dtype | None:
+    def _working_dtype(cpu_ref: CpuReference, label: str, own: torch.Tensor) -> torch.dtype | None:
         """The precision in which a value was computed. None for integers and booleans."""
         if not (own.is_floating_point() or own.is_complex()):
             return None
-        if isinstance(anchor.cpu.outputs.get(label), str):  # a Python float is as precise as its tensor was
-            narrow = [tensor.dtype for tensor in anchor.inputs.values() if tensor.dtype in WIDER]
+        if isinstance(cpu_ref.cpu.outputs.get(label), str):  # a Python float is as precise as its tensor was
+            narrow = [tensor.dtype for tensor in cpu_ref.inputs.values() if tensor.dtype in WIDER]
             return max(narrow, key=lambda dtype: torch.finfo(dtype).eps, default=own.dtype).to_real()
         return own.dtype.to_real()
 
 
-def stride_deviations(anchor: Anchor, eager: Observation) -> list[Deviation]:
-    deviations = []
+def stride_mismatches(cpu_ref: CpuReference, eager: Outputs) -> list[Mismatch]:
+    mismatches = []
     for name, got in eager.outputs.items():
-        own = anchor.cpu.outputs.get(name)
-        if isinstance(got, TensorFacts) and isinstance(own, TensorFacts) and got.strides != own.strides:
+        own = cpu_ref.cpu.outputs.get(name)
+        if isinstance(got, TensorMetadata) and isinstance(own, TensorMetadata) and got.strides != own.strides:
             text = f"{name} has strides {_strides(got)}, and on the CPU {_strides(own)}"
-            deviations.append(Deviation(text, fact=(name, "strides")))
-    return deviations
+            mismatches.append(Mismatch(text, fact=(name, "strides")))
+    return mismatches
 
 
 def mean_share_allowed(elements: int) -> float:
@@ -214,5 +214,5 @@ def _names(names: tuple[str, ...]) -> str:
     return " and ".join(names) or "nothing"
 
 
-def _strides(facts: TensorFacts) -> str:
+def _strides(facts: TensorMetadata) -> str:
     return str(facts.strides).replace("None", "any")

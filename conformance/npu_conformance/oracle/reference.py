@@ -12,14 +12,14 @@ import torch
 
 from npu_conformance.cases import Case, named_tensors
 from npu_conformance.errors import CheckFailed, first_line
-from npu_conformance.execute.cpu_modes import OperatorLog, on_host
-from npu_conformance.execute.inputs import CPU, WIDER, Place, place_arguments
-from npu_conformance.execute.outputs import Call, Observation, TensorFacts, input_values, observe
-from npu_conformance.oracle.rounding_model import RoundingSteps
+from npu_conformance.execute.cpu_modes import OperatorLog, on_cpu
+from npu_conformance.execute.inputs import CPU, WIDER, Placement, place_arguments
+from npu_conformance.execute.outputs import Call, Outputs, TensorMetadata, input_values, observe
+from npu_conformance.oracle.rounding_model import RoundingModel
 from npu_conformance.utils.trees import named_leaves
 from npu_reports.outcomes import Outcome
 
-Jitter = Callable[[torch.Tensor, torch.dtype], torch.Tensor]
+Perturbation = Callable[[torch.Tensor, torch.dtype], torch.Tensor]
 
 _SENSITIVITY_PROBES = 8
 _NOISE_PROBES = 12  # with fewer, the CPU is too often lucky in all of them at a cancelling element
@@ -45,7 +45,7 @@ def equal(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     return (left == right) | ((left != left) & (right != right))
 
 
-class Anchor:
+class CpuReference:
     def __init__(self, case: Case, device_type: str) -> None:
         self.case = case
         self._device_type = device_type
@@ -110,7 +110,7 @@ class Anchor:
         if self.case.outputs_on_device:
             return set(self.cpu.outputs)
         try:
-            args, kwargs = place_arguments(self.case, Place(torch.device("meta")))
+            args, kwargs = place_arguments(self.case, Placement(torch.device("meta")))
             leaves = named_leaves(self.case.function(*args, **kwargs), "output")
         except Exception:  # a copy out of the meta device raises: the function does move data itself
             return set()
@@ -127,7 +127,7 @@ class Anchor:
         """How far each element moves, per unit of the last place, when every step of the function rounds."""
         return self._slope(self._rounded_steps, label)
 
-    def _slope(self, probes: list[Observation | None], label: str) -> np.ndarray:
+    def _slope(self, probes: list[Outputs | None], label: str) -> np.ndarray:
         reference = as_array(self.expected(label)[1])
         moved = [np.abs(values - reference) / _TINY_STEP for values in _probed(probes, label, reference.size)]
         if not moved:
@@ -147,53 +147,53 @@ class Anchor:
         return np.nan_to_num(np.stack(errors), nan=0, posinf=0).max(axis=0)
 
     @cached_property
-    def _tiny_steps(self) -> list[Observation | None]:
-        return [self._attempt(wide=True, jitter=_tiny_step(seed))[0] for seed in range(_SENSITIVITY_PROBES)]
+    def _tiny_steps(self) -> list[Outputs | None]:
+        return [self._attempt(wide=True, perturb=_tiny_step(seed))[0] for seed in range(_SENSITIVITY_PROBES)]
 
     @cached_property
-    def _rounded_steps(self) -> list[Observation | None]:
+    def _rounded_steps(self) -> list[Outputs | None]:
         probes = []
         for seed in range(_SENSITIVITY_PROBES):
-            with RoundingSteps(_TINY_STEP, seed):
+            with RoundingModel(_TINY_STEP, seed):
                 probes.append(self._attempt(wide=True)[0])
         return probes
 
     @cached_property
-    def _neighbours(self) -> list[list[Observation | None]]:
+    def _neighbours(self) -> list[list[Outputs | None]]:
         return [
-            [self._attempt(wide=wide, jitter=_last_place(seed))[0] for wide in (False, True)]
+            [self._attempt(wide=wide, perturb=_last_place(seed))[0] for wide in (False, True)]
             for seed in range(_NOISE_PROBES)
         ]
 
     def _attempt(
-        self, wide: bool, jitter: Jitter | None = None, function: Callable[..., Any] | None = None
-    ) -> tuple[Observation | None, Exception | None]:
+        self, wide: bool, perturb: Perturbation | None = None, function: Callable[..., Any] | None = None
+    ) -> tuple[Outputs | None, Exception | None]:
         chosen = function or self.case.reference or self.case.function
 
         def run(calls: list[Call]) -> list[Any]:
-            with on_host(wide, self._device_type):
+            with on_cpu(wide, self._device_type):
                 return [chosen(*args, **kwargs) for args, kwargs in calls]
 
         try:
-            [seen] = observe([self.case], Place(CPU, wide, jitter), run)
+            [seen] = observe([self.case], Placement(CPU, wide, perturb), run)
         except Exception as error:
             return None, error
         return (None, seen.compare_error) if seen.compare_error else (seen, None)
 
-    def _narrowed(self, reference: Observation) -> Observation:
+    def _narrowed(self, reference: Outputs) -> Outputs:
         dtype = next((tensor.dtype for tensor in self.inputs.values() if tensor.dtype in WIDER), torch.float32)
 
         def narrow(item: Any) -> Any:
             if getattr(item, "dtype", None) != WIDER[dtype]:
                 return item
-            return dataclasses.replace(item, dtype=dtype) if isinstance(item, TensorFacts) else item.to(dtype)
+            return dataclasses.replace(item, dtype=dtype) if isinstance(item, TensorMetadata) else item.to(dtype)
 
         parts = (reference.outputs, reference.values, reference.inputs)
         outputs, values, inputs = ({name: narrow(item) for name, item in part.items()} for part in parts)
-        return Observation(outputs, values, inputs)
+        return Outputs(outputs, values, inputs)
 
 
-def _probed(probes: list[Observation | None], label: str, size: int) -> Iterator[np.ndarray]:
+def _probed(probes: list[Outputs | None], label: str, size: int) -> Iterator[np.ndarray]:
     """A probe that left the function's domain or changed a shape is dropped, which can only tighten the bound."""
     for probe in probes:
         values = probe.values.get(label, probe.inputs.get(label)) if probe else None
@@ -201,22 +201,22 @@ def _probed(probes: list[Observation | None], label: str, size: int) -> Iterator
             yield as_array(values)
 
 
-def _tiny_step(seed: int) -> Jitter:
+def _tiny_step(seed: int) -> Perturbation:
     generator = torch.Generator().manual_seed(seed)
 
-    def jitter(values: torch.Tensor, original: torch.dtype) -> torch.Tensor:
+    def perturb(values: torch.Tensor, original: torch.dtype) -> torch.Tensor:
         steps = torch.randn(values.shape, generator=generator, dtype=torch.float64, device=CPU)
         return (values * (1 + _TINY_STEP * steps)).to(values.dtype)
 
-    return jitter
+    return perturb
 
 
-def _last_place(seed: int) -> Jitter:
+def _last_place(seed: int) -> Perturbation:
     generator = torch.Generator().manual_seed(seed)
 
-    def jitter(values: torch.Tensor, original: torch.dtype) -> torch.Tensor:
+    def perturb(values: torch.Tensor, original: torch.dtype) -> torch.Tensor:
         # Towards zero only, which stays inside domains such as [0, 1].
         steps = torch.randint(0, 3, values.shape, generator=generator, dtype=torch.float64, device=CPU)
         return (values * (1 - torch.finfo(original).eps * steps)).to(original).to(values.dtype)
 
-    return jitter
+    return perturb

@@ -11,17 +11,17 @@ import torch
 from npu_conformance.execute.cpu_modes import EagerDispatchMode
 from npu_conformance.utils.trees import map_leaves, named_leaves
 
-LAST_PLACES_PER_STEP = 4
-_LONGEST_WALK = 128  # in units of the last place, reached by sums of 16,384 terms
-_LONGEST_MARCH = 512
+ULP_PER_STEP = 4
+_MAX_RANDOM_ERROR_ULP = 128  # in units of the last place, reached by sums of 16,384 terms
+_MAX_SYSTEMATIC_ERROR_ULP = 512
 
 
-def last_places_of_a_sum(terms: int, repeating: int) -> float:
+def ulp_of_a_sum(terms: int, repeating: int) -> float:
     """Rounding errors add up like a random walk, or in step among terms that may repeat."""
-    return max(min(math.sqrt(terms), _LONGEST_WALK), min(repeating / 8, _LONGEST_MARCH))
+    return max(min(math.sqrt(terms), _MAX_RANDOM_ERROR_ULP), min(repeating / 8, _MAX_SYSTEMATIC_ERROR_ULP))
 
 
-class RoundingSteps(EagerDispatchMode):
+class RoundingModel(EagerDispatchMode):
     """Takes operators apart as PyTorch's compilers do, and moves each result by what that one step is allowed."""
 
     def __init__(self, last_place: float, seed: int) -> None:
@@ -47,9 +47,9 @@ class RoundingSteps(EagerDispatchMode):
         if not _is_wide(value) or not value.numel():
             return value
         terms = operand_elements // value.numel()
-        last_places = LAST_PLACES_PER_STEP + (last_places_of_a_sum(terms, terms) if terms > 1 else 0)
+        ulp = ULP_PER_STEP + (ulp_of_a_sum(terms, terms) if terms > 1 else 0)
         signs = torch.randint(0, 2, value.shape, generator=self._generator, dtype=torch.float64) * 2 - 1
-        return value.clone().mul_(1 + self._last_place * last_places * signs)
+        return value.clone().mul_(1 + self._last_place * ulp * signs)
 
 
 def _is_wide(value: Any) -> bool:

@@ -5,13 +5,13 @@ from __future__ import annotations
 import numpy as np
 import torch
 
-from npu_conformance.oracle.reference import Anchor, as_array
-from npu_conformance.oracle.rounding_model import LAST_PLACES_PER_STEP, last_places_of_a_sum
+from npu_conformance.oracle.reference import CpuReference, as_array
+from npu_conformance.oracle.rounding_model import ULP_PER_STEP, ulp_of_a_sum
 
 _CPU_ERRORS_ALLOWED = 4
 _CANCELLATION = 1 / 64  # a relative error above this shows that the CPU's error does not shrink with the element
 _TEN_BIT_MANTISSA = 2.0**-10  # HF32 and TF32
-_FLOAT64_LAST_PLACE = 2.0**-44  # with no wider reference, the digits that a function loses cannot be measured
+_FLOAT64_ULP = 2.0**-44  # with no wider reference, the digits that a function loses cannot be measured
 _FLOAT32 = torch.finfo(torch.float32)
 
 _REDUCED_PRECISION = {
@@ -33,20 +33,20 @@ _EXACT = set(
 )
 
 
-def is_exact(anchor: Anchor, label: str) -> bool:
+def is_exact(cpu_ref: CpuReference, label: str) -> bool:
     """Gradients never are: even that of a plain copy adds up, once the copy is used twice."""
-    return not label.startswith("gradient") and anchor.operators <= _EXACT
+    return not label.startswith("gradient") and cpu_ref.operators <= _EXACT
 
 
-def is_reduced(anchor: Anchor, dtype: torch.dtype, reduced_precision: frozenset[str]) -> bool:
+def is_reduced(cpu_ref: CpuReference, dtype: torch.dtype, reduced_precision: frozenset[str]) -> bool:
     """Whether the device computes this float32 result from operands with 10-bit mantissas."""
-    return dtype == torch.float32 and any(anchor.operators & _REDUCED_PRECISION[kind] for kind in reduced_precision)
+    return dtype == torch.float32 and any(cpu_ref.operators & _REDUCED_PRECISION[kind] for kind in reduced_precision)
 
 
 def _floor(dtype: torch.dtype, size: np.ndarray) -> np.ndarray:
     info = torch.finfo(dtype)
-    last_places = 4 if info.bits >= 32 else 2
-    return last_places * info.eps * np.maximum(size, info.smallest_normal)
+    ulp = 4 if info.bits >= 32 else 2
+    return ulp * info.eps * np.maximum(size, info.smallest_normal)
 
 
 def first_bound(dtype: torch.dtype, own: np.ndarray, reference: np.ndarray) -> np.ndarray:
@@ -60,21 +60,21 @@ def _beyond_rounding(dtype: torch.dtype, error: np.ndarray, size: np.ndarray) ->
     return np.maximum(error - torch.finfo(dtype).eps / 2 * size, 0)
 
 
-def probed_bound(anchor: Anchor, label: str, dtype: torch.dtype, reduced: bool) -> np.ndarray:
+def probed_bound(cpu_ref: CpuReference, label: str, dtype: torch.dtype, reduced: bool) -> np.ndarray:
     """Also allows for another order of summation, and for cancellation that the CPU escaped by luck."""
-    size = _finite(np.abs(as_array(anchor.expected(label)[1])))
-    sensitivity = anchor.sensitivity(label)
+    size = _finite(np.abs(as_array(cpu_ref.expected(label)[1])))
+    sensitivity = cpu_ref.sensitivity(label)
     scale = np.maximum(size, sensitivity)
     info = torch.finfo(dtype)
 
-    last_places = LAST_PLACES_PER_STEP + _accumulated_last_places(anchor, label, size.size)
-    bound = _floor(dtype, size) + _accumulator(dtype) * last_places * scale
+    ulp = ULP_PER_STEP + _accumulated_ulp(cpu_ref, label, size.size)
+    bound = _floor(dtype, size) + _accumulator(dtype) * ulp * scale
     if info.bits < 32:  # a healthy kernel may round one intermediate value to the narrow type
         bound += info.eps * np.minimum(sensitivity, size.max(initial=0))
     if reduced:
         bound += 4 * _TEN_BIT_MANTISSA * scale
 
-    noise = _beyond_rounding(dtype, anchor.cpu_noise(label), size)
+    noise = _beyond_rounding(dtype, cpu_ref.cpu_noise(label), size)
     unexplained = noise > bound / 2
     if unexplained.any():
         # The function loses digits inside, so an element where the CPU happened to be right proves nothing.
@@ -84,23 +84,23 @@ def probed_bound(anchor: Anchor, label: str, dtype: torch.dtype, reduced: bool) 
     return bound + _CPU_ERRORS_ALLOWED * noise
 
 
-def stepwise_bound(anchor: Anchor, label: str, dtype: torch.dtype) -> np.ndarray:
+def stepwise_bound(cpu_ref: CpuReference, label: str, dtype: torch.dtype) -> np.ndarray:
     """What the function may lose when it is computed in PyTorch's own steps, each as precise as it must be alone."""
-    size = _finite(np.abs(as_array(anchor.expected(label)[1])))
-    return _floor(dtype, size) + _accumulator(dtype) * anchor.inner_rounding(label)
+    size = _finite(np.abs(as_array(cpu_ref.expected(label)[1])))
+    return _floor(dtype, size) + _accumulator(dtype) * cpu_ref.inner_rounding(label)
 
 
 def _accumulator(dtype: torch.dtype) -> float:
-    return _FLOAT64_LAST_PLACE if dtype == torch.float64 else _FLOAT32.eps
+    return _FLOAT64_ULP if dtype == torch.float64 else _FLOAT32.eps
 
 
-def _accumulated_last_places(anchor: Anchor, label: str, outputs: int) -> float:
+def _accumulated_ulp(cpu_ref: CpuReference, label: str, outputs: int) -> float:
     """The number of terms is a guess from the shapes."""
-    longest = max((size for tensor in anchor.inputs.values() for size in tensor.shape), default=1)
-    per_output = max((tensor.numel() // max(outputs, 1) for tensor in anchor.inputs.values()), default=1)
+    longest = max((size for tensor in cpu_ref.inputs.values() for size in tensor.shape), default=1)
+    per_output = max((tensor.numel() // max(outputs, 1) for tensor in cpu_ref.inputs.values()), default=1)
     if label.startswith("gradient"):  # one element of it may sum over a whole axis
         per_output = max(per_output, longest)
-    return last_places_of_a_sum(max(longest, per_output), per_output)
+    return ulp_of_a_sum(max(longest, per_output), per_output)
 
 
 def _finite(values: np.ndarray) -> np.ndarray:

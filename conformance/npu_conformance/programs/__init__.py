@@ -1,7 +1,9 @@
 """Generated programs of several operators, on which a compiler must agree with eager mode."""
 
-from npu_conformance.programs.fuzzer import Hunt
+from npu_conformance.programs.fuzzer import Fuzzer
 from npu_conformance.programs.generator import THEMES, fixed_programs, programs
 from npu_conformance.programs.program import Program
 
-__all__ = ["THEMES", "Hunt", "Program", "fixed_programs", "programs"]
+Hunt = Fuzzer  # its name in the first release
+
+__all__ = ["THEMES", "Fuzzer", "Program", "fixed_programs", "programs"]

@@ -34,7 +34,7 @@ class Defect:
 
 
 @dataclass
-class Hunt:
+class Fuzzer:
     checker: Checker
     shrinks: bool = True
     defects: list[Defect] = field(default_factory=list)
@@ -86,7 +86,7 @@ class Hunt:
         if not (alone := self._alone(program)):
             columns = [each.cases("the program") for each in pack]
             in_pack = _for_columns(self.checker, columns).pack_as_one_call(columns)
-            finding = dataclasses.replace(finding, anchor=None, in_pack=in_pack)
+            finding = dataclasses.replace(finding, cpu_ref=None, in_pack=in_pack)
             return Defect(program, finding, "It is right alone, and wrong in its pack.")
         for _ in range(_SHRINKING_ROUNDS):
             if not (simpler := self._simpler_failure(program, alone.outcome)):

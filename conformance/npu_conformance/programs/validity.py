@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 from npu_conformance.cases import Case
-from npu_conformance.execute.cpu_modes import on_host
-from npu_conformance.execute.inputs import CPU, Place, place_arguments, storage_identity
+from npu_conformance.execute.cpu_modes import on_cpu
+from npu_conformance.execute.inputs import CPU, Placement, place_arguments, storage_identity
 from npu_conformance.oracle.reference import same_values
 from npu_conformance.programs.program import Program, Statement
 from npu_conformance.programs.templates import Trait
@@ -49,7 +49,7 @@ class _Run:
     def __init__(self, program: Program, call: int) -> None:
         self._program = program
         case = Case("", tuple, (), program.calls[call])
-        self._real, self._shadow = (place_arguments(case, Place(CPU, wide))[1] for wide in (False, True))
+        self._real, self._shadow = (place_arguments(case, Placement(CPU, wide))[1] for wide in (False, True))
         self._rounded: set[object] = set()  # storages
 
     def values(self) -> dict[str, Any]:
@@ -78,7 +78,7 @@ class _Run:
     def _execute(self, statement: Statement) -> str:
         source = self._real[statement.operands[-1 if statement.target is None else 0]].detach().clone()
         exec(_code(statement.line), {"torch": torch}, self._real)
-        with on_host(wide=True, device_type="cpu"):
+        with on_cpu(wide=True, device_type="cpu"):
             exec(_code(statement.line), {"torch": torch}, self._shadow)
         name = statement.target or statement.operands[0]
         result, shadow = self._real[name].detach(), self._shadow[name].detach()

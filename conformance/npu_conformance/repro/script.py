@@ -12,9 +12,9 @@ import torch
 
 from npu_conformance.cases import Case, named_tensors
 from npu_conformance.check.results import Finding
-from npu_conformance.execute.inputs import CPU, Place, place_arguments
-from npu_conformance.execute.outputs import TensorFacts, gradient_weights
-from npu_conformance.oracle.judge import Deviation, mean_share_allowed
+from npu_conformance.execute.inputs import CPU, Placement, place_arguments
+from npu_conformance.execute.outputs import TensorMetadata, gradient_weights
+from npu_conformance.oracle.judge import Mismatch, mean_share_allowed
 from npu_conformance.oracle.reference import as_array
 from npu_conformance.repro import replay
 from npu_conformance.repro.sources import CannotReproduce, literal, own_source, traced_source
@@ -60,7 +60,7 @@ sys.exit(1 if complaints else 0)
 def write_repro(test: str, finding: Finding, target: Target, device: torch.device) -> tuple[str, bytes]:
     """The script, and the .pt file that belongs beside it under the same name. Raises CannotReproduce."""
     finding = finding.in_pack or finding
-    case = finding.anchor.case if finding.anchor else None
+    case = finding.cpu_ref.case if finding.cpu_ref else None
     if case is None:
         raise CannotReproduce("the failure belongs to no single call")
     size = sum(tensor.untyped_storage().nbytes() for tensor in named_tensors(case.args, case.kwargs).values())
@@ -69,7 +69,7 @@ def write_repro(test: str, finding: Finding, target: Target, device: torch.devic
     data: dict[str, Any] = {"constants": [], "facts": {}, "checks": [], "weights": {}}
     functions = _functions(finding, case, device if case.reference else CPU, data)
     _expectations(finding, data, device)
-    data["raised"] = not finding.deviations
+    data["raised"] = not finding.mismatches
     how, subject = finding.compiled_with, "function"
     if how:
         subject = f"torch.compile(function, **{literal(target.compile_arguments(how.backend, how.arguments))})"
@@ -96,21 +96,21 @@ def _functions(finding: Finding, case: Case, traced_on: torch.device, data: dict
         return {f"args[{at}]": value for at, value in enumerate(args)} if source else dict(named_tensors(args, kwargs))
 
     def trace(each: Case, constants: list[torch.Tensor]) -> str:
-        args, kwargs = place_arguments(each, Place(traced_on))
+        args, kwargs = place_arguments(each, Placement(traced_on))
         call = partial(each.function, *args, **kwargs)
         return traced_source("function", list(parameters(args, kwargs).values()), call, constants)
 
     function = source or trace(case, data["constants"])
     earlier = finding.compiled_with.earlier_calls if finding.compiled_with else []
     replayed = [each for each in earlier if source or trace(each, []) == function]
-    data["calls"] = [list(parameters(*place_arguments(each, Place(CPU))).values()) for each in (*replayed, case)]
+    data["calls"] = [list(parameters(*place_arguments(each, Placement(CPU))).values()) for each in (*replayed, case)]
     named = parameters(case.args, case.kwargs)
     data["inputs"] = list(named)
     data["on_host"] = [
         at for at, value in enumerate(named.values()) if any(value is each for each in case.host_tensors)
     ]
 
-    args, kwargs = place_arguments(case, Place(CPU))
+    args, kwargs = place_arguments(case, Placement(CPU))
     output = (case.reference or case.function)(*args, **kwargs)
     outputs = [leaf for _, leaf in named_leaves(output, "output")]
     functions, differentiated, comparable = [function], output, output
@@ -133,18 +133,18 @@ def _functions(finding: Finding, case: Case, traced_on: torch.device, data: dict
     return functions
 
 
-def _wrong_labels(finding: Finding) -> dict[str, Deviation]:
-    return {deviation.element.label: deviation for deviation in finding.deviations if deviation.element}
+def _wrong_labels(finding: Finding) -> dict[str, Mismatch]:
+    return {mismatch.element.label: mismatch for mismatch in finding.mismatches if mismatch.element}
 
 
 def _expectations(finding: Finding, data: dict[str, Any], device: torch.device) -> None:
-    anchor = finding.anchor
-    assert anchor is not None
-    for deviation in finding.deviations:
-        if deviation.fact:
-            name, fact = deviation.fact
-            own = anchor.cpu.outputs[name]
-            assert isinstance(own, TensorFacts)
+    cpu_ref = finding.cpu_ref
+    assert cpu_ref is not None
+    for mismatch in finding.mismatches:
+        if mismatch.fact:
+            name, fact = mismatch.fact
+            own = cpu_ref.cpu.outputs[name]
+            assert isinstance(own, TensorMetadata)
             expected = {
                 "shape": list(own.shape),
                 "dtype": own.dtype,
@@ -152,20 +152,20 @@ def _expectations(finding: Finding, data: dict[str, Any], device: torch.device) 
                 "strides": list(own.strides or ()),
                 "aliases": len(own.shares_with),
             }
-            data["facts"].setdefault(list(anchor.cpu.outputs).index(name), {})[fact] = expected[fact]
+            data["facts"].setdefault(list(cpu_ref.cpu.outputs).index(name), {})[fact] = expected[fact]
 
     places = {name: ("output", at) for at, name in enumerate(data.pop("compared"))}
     for at, name in enumerate(data.pop("inputs")):
         places[f"gradient of {name}"] = "gradient", at
         places[f"{name} after the call"] = "input", at
         places[f"the storage around {name} after the call"] = "storage", at
-    for label, deviation in _wrong_labels(finding).items():
+    for label, mismatch in _wrong_labels(finding).items():
         kind, at = places[label]
         if kind == "gradient" and any(check["of"] == kind for check in data["checks"]):
             continue  # a compiled graph can be walked backwards once
-        own, reference = anchor.expected(label)
+        own, reference = cpu_ref.expected(label)
         wide = torch.from_numpy(as_array(reference)).reshape(reference.shape)
-        bound, mean = torch.from_numpy(deviation.bounds), mean_share_allowed(own.numel())
+        bound, mean = torch.from_numpy(mismatch.bounds), mean_share_allowed(own.numel())
         data["checks"].append(
             {"label": label, "of": kind, "at": at, "cpu": own, "reference": wide, "bound": bound, "mean": mean}
         )

@@ -27,17 +27,17 @@ class _Graph:
     sources: list[str] = field(default_factory=list)  # Inductor's wrapper code, forward and backward
 
 
-class Watch:
+class CompileMonitor:
     """While entered, notes which compiled graphs run. Dynamo falls back to eager mode in silence otherwise."""
 
-    _entered: ClassVar[list[Watch]] = []
+    _entered: ClassVar[list[CompileMonitor]] = []
 
     def __init__(self) -> None:
         self._graphs: list[_Graph] = []
         self._compiling: _Graph | None = None
         self._patches = contextlib.ExitStack()
 
-    def __enter__(self) -> Watch:
+    def __enter__(self) -> CompileMonitor:
         from torch._dynamo.output_graph import OutputGraph
         from torch._inductor.graph import GraphLowering
 
@@ -60,11 +60,11 @@ class Watch:
         self._patches.enter_context(mock.patch.object(OutputGraph, "call_user_compiler", compile_graph))
         self._patches.enter_context(mock.patch.object(GraphLowering, "save_output_code", save_source))
         self._patches.enter_context(torch._dynamo.config.patch(suppress_errors=False, fail_on_recompile_limit_hit=True))
-        Watch._entered.append(self)
+        CompileMonitor._entered.append(self)
         return self
 
     def __exit__(self, *exception: object) -> None:
-        Watch._entered.remove(self)
+        CompileMonitor._entered.remove(self)
         self._patches.close()
 
     @property
@@ -89,7 +89,7 @@ class Watch:
 
 def _announcing(compiled: Callable[..., Any], graph: _Graph) -> Callable[..., Any]:
     def run(*args: Any) -> Any:
-        for watch in Watch._entered:
+        for watch in CompileMonitor._entered:
             if graph not in watch._graphs:
                 watch._graphs.append(graph)
         return compiled(*args)

@@ -22,7 +22,7 @@ PREFLIGHT_FILE = Path(__file__).resolve().parents[1] / "preflight.py"
 
 
 @dataclass(frozen=True)
-class Plan:
+class ItemInfo:
     id: str
     nodeid: str
     selector: str  # the arguments that select the test again, quoted for a shell
@@ -77,10 +77,10 @@ def parameter(item: pytest.Item, name: str) -> Any:
     return item.callspec.params.get(name) if hasattr(item, "callspec") else None
 
 
-def plan_of(item: pytest.Item) -> Plan:
-    if _PLAN not in item.stash:
+def info_of(item: pytest.Item) -> ItemInfo:
+    if _INFO not in item.stash:
         dtype = parameter(item, "npu_dtype")
-        item.stash[_PLAN] = Plan(
+        item.stash[_INFO] = ItemInfo(
             id=canonical_id(item),
             nodeid=item.nodeid,
             selector=_selector(item),
@@ -94,10 +94,10 @@ def plan_of(item: pytest.Item) -> Plan:
             dtype=None if dtype is None else dtype_name(dtype),
             unverified=item.get_closest_marker("unverified") is not None,
         )
-    return item.stash[_PLAN]
+    return item.stash[_INFO]
 
 
-_PLAN = pytest.StashKey[Plan]()
+_INFO = pytest.StashKey[ItemInfo]()
 LISTED = pytest.StashKey[list[str]]()  # the outcomes that an expectation lists for the test
 USED_DEVICE = pytest.StashKey[bool]()  # set in upstream mode
 KEEPS_MEMORY = pytest.StashKey[bool]()  # by design, so that is no leak

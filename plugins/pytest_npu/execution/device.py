@@ -20,7 +20,7 @@ from npu_reports.utils.gc_pause import collector_paused
 from pytest_npu import activation
 from pytest_npu.collection.item_info import backend_of, canonical_id, cards_needed, parameter
 from pytest_npu.execution.seeding import derived_seed, seed_everything, seed_of
-from pytest_npu.execution.timeout import Clock
+from pytest_npu.execution.timeout import Timer
 from pytest_npu.settings import npu_settings
 
 if TYPE_CHECKING:
@@ -29,12 +29,12 @@ if TYPE_CHECKING:
     from npu_conformance.check.checker import Checker, Evidence
 
 EVIDENCE: pytest.StashKey[Evidence] = pytest.StashKey()
-_RUNTIME: pytest.StashKey[Runtime] = pytest.StashKey()
-_started: list[Runtime] = []  # for largeTensorTest, which is given no config
+_RUNTIME: pytest.StashKey[DeviceContext] = pytest.StashKey()
+_started: list[DeviceContext] = []  # for largeTensorTest, which is given no config
 
 
 @dataclass
-class Binding:
+class DeviceConfig:
     """What a process was given before it loaded torch. Plain data, since it is sent to workers."""
 
     target: str
@@ -44,10 +44,10 @@ class Binding:
     shared: bool = False  # other workers use these cards too
 
 
-class Runtime:
-    def __init__(self, binding: Binding, clock: Clock | None = None) -> None:
+class DeviceContext:
+    def __init__(self, binding: DeviceConfig, timer: Timer | None = None) -> None:
         self.binding = binding
-        self.clock = clock or Clock()
+        self.timer = timer or Timer()
         folder = Path(binding.folder) if binding.folder else None
         self.target: Target = make_target(binding.target, binding.simulator, folder)
         self.devices: list[torch.device] = []
@@ -88,7 +88,7 @@ class Runtime:
 
 
 class _Hooks:
-    def __init__(self, runtime: Runtime) -> None:
+    def __init__(self, runtime: DeviceContext) -> None:
         self._runtime = runtime
 
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
@@ -149,7 +149,7 @@ def check_backends_exist(backends: tuple[str, ...]) -> None:
             check_registered(backend, known)
 
 
-def runtime_of(config: pytest.Config) -> Runtime:
+def device_context(config: pytest.Config) -> DeviceContext:
     if _RUNTIME not in config.stash:
         try:
             runtime = _start_unpinned(hasattr(config, "workerinput"))
@@ -159,15 +159,15 @@ def runtime_of(config: pytest.Config) -> Runtime:
     return config.stash[_RUNTIME]
 
 
-def current_or_none() -> Runtime | None:
+def current_or_none() -> DeviceContext | None:
     return _started[-1] if _started else None
 
 
-def current() -> Runtime:
+def current() -> DeviceContext:
     return current_or_none() or _start_unpinned("PYTEST_XDIST_WORKER" in os.environ)
 
 
-def _start_unpinned(in_worker: bool) -> Runtime:
+def _start_unpinned(in_worker: bool) -> DeviceContext:
     """For a run that sets no option of ours, or is not pytest's at all."""
     if in_worker:
         raise SetupError(
@@ -175,7 +175,7 @@ def _start_unpinned(in_worker: bool) -> Runtime:
             "Add --npu-target=auto, or any other --npu-* option."
         )
     require_supported_torch()
-    runtime = Runtime(Binding(choose_target("auto")))
+    runtime = DeviceContext(DeviceConfig(choose_target("auto")))
     if problems := runtime.target.survey().problems:
         raise SetupError("\n".join(problems))
     runtime.target.prepare(lambda text: print(text, file=sys.stderr))

@@ -49,7 +49,7 @@ class _Holding:
         lease = Lease(default_folder(), needs)
         gc.collect()
         try:
-            with current.clock.paused() if current else contextlib.nullcontext():
+            with current.timer.paused() if current else contextlib.nullcontext():
                 lease.acquire(_PATIENCE_SHARED if current and current.binding.shared else _PATIENCE_ALONE)
         except DoesNotFit as shortage:
             raise unittest.SkipTest(str(shortage)) from None
@@ -185,7 +185,7 @@ def _host_room() -> Room:
     return Room(memory.available, memory.total)
 
 
-def _card_room(current: runtime.Runtime, position: int) -> Room:
+def _card_room(current: runtime.DeviceContext, position: int) -> Room:
     target, device = current.target, current.devices[position]
     target.empty_cache()
     free, total = target.memory_info(device)

@@ -11,7 +11,7 @@ from npu_conformance.targets import Target
 from npu_reports.outcomes import Outcome
 from npu_reports.records import Result
 from npu_reports.utils.text import bounded
-from pytest_npu.collection.item_info import Plan
+from pytest_npu.collection.item_info import ItemInfo
 
 _LONGEST_DETAILS = 20_000
 _LONGEST_OUTPUT = 4_000
@@ -54,7 +54,7 @@ def _describe(item: pytest.Item, error: CheckFailed) -> str:
     return "\n".join(lines)
 
 
-def result_of(plan: Plan, reports: list[pytest.TestReport], subtests: list[pytest.TestReport]) -> Result:
+def result_of(plan: ItemInfo, reports: list[pytest.TestReport], subtests: list[pytest.TestReport]) -> Result:
     result = plan.result(Outcome.PASS, duration=sum(report.duration for report in reports))
     result.properties = {str(name): str(value) for name, value in reports[-1].user_properties}
     if failed := [report for report in subtests + reports if report.failed]:

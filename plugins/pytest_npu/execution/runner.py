@@ -14,9 +14,9 @@ from npu_conformance.errors import first_line
 from npu_conformance.utils.byte_sizes import format_size
 from npu_reports.outcomes import Outcome
 from npu_reports.records import FALLBACK_KERNELS, Result
-from pytest_npu.collection.item_info import KEEPS_MEMORY, LISTED, USED_DEVICE, plan_of
+from pytest_npu.collection.item_info import KEEPS_MEMORY, LISTED, USED_DEVICE, info_of
 from pytest_npu.execution import result_builder
-from pytest_npu.execution.device import EVIDENCE, Runtime
+from pytest_npu.execution.device import EVIDENCE, DeviceContext
 from pytest_npu.pytest_internals import forget_last_failure, run_unreported
 
 if TYPE_CHECKING:
@@ -27,8 +27,8 @@ _LEAK_REPEATS = 3
 _GAPS_NOTED = 10
 
 
-class Execution:
-    def __init__(self, runtime: Runtime) -> None:
+class ItemRunner:
+    def __init__(self, runtime: DeviceContext) -> None:
         self._runtime = runtime
         self._subtests: list[pytest.TestReport] = []
         self.last_report: pytest.TestReport | None = None
@@ -63,7 +63,7 @@ class Execution:
         from npu_conformance.repro import write_repro
 
         try:
-            self.repro = write_repro(plan_of(item).id, finding, self._runtime.target, self._runtime.devices[0])
+            self.repro = write_repro(info_of(item).id, finding, self._runtime.target, self._runtime.devices[0])
         except Exception as error:  # the failure itself must reach the report, whatever becomes of its script
             self._notes.append(f"no repro script: {first_line(error)}")
 
@@ -76,12 +76,12 @@ class Execution:
         self, item: pytest.Item, next_item: Callable[[], pytest.Item | None]
     ) -> tuple[Result, list[pytest.TestReport]]:
         """The reports are not logged yet: a rerun or an expectation may still change what they say."""
-        plan, runtime = plan_of(item), self._runtime
+        plan, runtime = info_of(item), self._runtime
         next_item = functools.cache(next_item)
         self._subtests, self._notes, self._gaps, self.repro = [], [], [], None
         before = self._allocated()
         runtime.target.take_gaps()  # earlier ones are not this test's
-        runtime.clock.restart(plan.timeout)
+        runtime.timer.restart(plan.timeout)
         reports = run_unreported(item, next_item)
 
         result = result_builder.result_of(plan, reports, self._subtests)
@@ -139,7 +139,7 @@ class Execution:
         growth = []
         for _ in range(_LEAK_REPEATS):
             before = self._allocated()
-            self._runtime.clock.restart(plan_of(item).timeout)
+            self._runtime.timer.restart(info_of(item).timeout)
             repeated = all(report.passed for report in run_unreported(item, next_item))
             forget_last_failure()
             growth.append(self._left_behind(before))

@@ -12,7 +12,7 @@ import pytest
 from npu_reports.outcomes import Outcome
 
 
-class Clock:
+class Timer:
     """No limit. Its subclasses keep one."""
 
     def restart(self, seconds: float) -> None:
@@ -29,7 +29,7 @@ class TimedOut(BaseException):
     npu_outcome = Outcome.TIMEOUT
 
 
-class AlarmClock(Clock):
+class AlarmTimer(Timer):
     """For a run without workers. It can interrupt Python code only, so a hang inside a kernel outlasts it."""
 
     def __init__(self) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 _PROBES_BEFORE_RETIRING = 3
 
 
-class Seats:
+class CardSlots:
     def __init__(self, per_card: int) -> None:
         self.per_card = per_card
         self.retired: set[int] = set()

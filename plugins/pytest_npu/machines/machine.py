@@ -1,4 +1,4 @@
-"""One machine of a run. A `Host` lives on that machine, loads no torch, and takes and returns plain data."""
+"""One machine of a run. A `Machine` lives on that machine, loads no torch, and takes and returns plain data."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _CARD_MEMORY_PER_WORKER = 2 << 30
 
 
 @dataclasses.dataclass
-class Description:
+class MachineInfo:
     """What the controller knows of a host."""
 
     name: str
@@ -35,11 +35,11 @@ class Description:
     needs_pinning: bool
 
     @classmethod
-    def from_plain(cls, plain: dict[str, Any]) -> Description:
+    def from_plain(cls, plain: dict[str, Any]) -> MachineInfo:
         return cls(**{**plain, "survey": Survey(**plain["survey"])})
 
 
-class Host:
+class Machine:
     def __init__(self, target: str, simulator: dict[str, Any]) -> None:
         name = choose_target(target)
         try:
@@ -55,7 +55,7 @@ class Host:
         self._backends: list[str] = []
 
     def describe(self, cards: list[int], workers_per_card: int | None, backends: list[str]) -> dict[str, Any]:
-        """A Description, as plain data. Raises SetupError if the run cannot happen here."""
+        """A MachineInfo, as plain data. Raises SetupError if the run cannot happen here."""
         require_supported_torch()
         survey = self._survey = self._target.survey(thorough=workers_per_card is None, only=cards)
         if survey.problems:
@@ -70,7 +70,7 @@ class Host:
             visible = f"The visible cards are {_joined(survey.cards)}{hidden}."
             raise SetupError(f"--npu-cards: there is no card {_joined(missing)}. {visible}")
         cards = cards or survey.cards
-        description = Description(
+        description = MachineInfo(
             name=socket.gethostname(),
             target=self._target.name,
             folder=str(self._folder),

@@ -13,7 +13,7 @@ from typing import Any
 import psutil
 
 from npu_conformance.errors import SetupError
-from pytest_npu.machines.machine import Host
+from pytest_npu.machines.machine import Machine
 
 STACK_SIGNAL = signal.SIGURG  # ignored by default, and no one else's
 MARK = "PYTEST_NPU_WORKER"  # in the environment of everything that a worker starts
@@ -30,7 +30,7 @@ def stderr_file(folder: str | Path, worker: str) -> Path:
     return Path(folder, f"{worker}.stderr")
 
 
-class Agent(Host):
+class ProcessMonitor(Machine):
     """It runs in the parent of the workers: the controller, or the process that serves a remote host."""
 
     def __init__(self, target: str, simulator: dict[str, Any]) -> None:
@@ -132,7 +132,7 @@ def serve(channel: Any) -> None:
         for method, arguments in channel:
             try:
                 if agent is None:
-                    agent = Agent(*arguments)
+                    agent = ProcessMonitor(*arguments)
                     channel.send((True, None))
                 else:
                     channel.send((True, getattr(agent, method)(*arguments)))

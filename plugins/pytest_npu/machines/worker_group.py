@@ -9,14 +9,14 @@ from typing import Any
 import execnet
 
 from npu_conformance.errors import SetupError
-from pytest_npu.machines.card_slots import Seats
-from pytest_npu.machines.machine import Description
-from pytest_npu.machines.process_monitor import Agent
+from pytest_npu.machines.card_slots import CardSlots
+from pytest_npu.machines.machine import MachineInfo
+from pytest_npu.machines.process_monitor import ProcessMonitor
 
 _ANSWER_SECONDS = 900  # a first survey and a build of the simulator take minutes on a busy host
 
 
-class HostLost(Exception):
+class MachineLost(Exception):
     pass
 
 
@@ -31,22 +31,22 @@ class Route:
 
 
 @dataclass(eq=False)
-class Site:
+class WorkerGroup:
     route: Route
-    agent: Agent
-    description: Description
-    seats: Seats
+    agent: ProcessMonitor
+    description: MachineInfo
+    seats: CardSlots
     limit: int  # on the number of its workers
     neighbours: int = 1  # workers on the machine, those of other sites included
     via: str | None = None
 
 
-class RemoteAgent:
-    """An `Agent` on the other side of a gateway."""
+class RemoteMonitor:
+    """An `ProcessMonitor` on the other side of a gateway."""
 
     def __init__(self, gateway: execnet.Gateway, *arguments: Any) -> None:
         self._channel = gateway.remote_exec("from pytest_npu.machines.process_monitor import serve; serve(channel)")
-        self._lost: HostLost | None = None
+        self._lost: MachineLost | None = None
         self._call("start", *arguments)
 
     def __getattr__(self, method: str) -> Any:
@@ -59,10 +59,10 @@ class RemoteAgent:
             self._channel.send((method, arguments))
             succeeded, answer = self._channel.receive(_ANSWER_SECONDS if method in ("describe", "prepare") else 60)
         except (OSError, EOFError, execnet.RemoteError, execnet.TimeoutError) as error:
-            self._lost = HostLost(str(error).strip().rpartition("\n")[2] or "the connection was closed")
+            self._lost = MachineLost(str(error).strip().rpartition("\n")[2] or "the connection was closed")
             raise self._lost from error
         except KeyboardInterrupt:
-            self._lost = HostLost("interrupted")  # its answer would be taken for the next call's
+            self._lost = MachineLost("interrupted")  # its answer would be taken for the next call's
             raise
         if not succeeded:
             raise SetupError(answer)

@@ -6,7 +6,7 @@ import pytest
 
 from npu_reports.errors import ReportError
 from npu_reports.folder import load_run
-from pytest_npu.collection.item_info import Plan
+from pytest_npu.collection.item_info import ItemInfo
 from pytest_npu.settings import Settings
 
 _SHARE_OF_THE_RUN = 0.02
@@ -25,7 +25,7 @@ def recorded_durations(settings: Settings, workers: int) -> dict[str, float]:
     return {test: result.duration for test, result in run.results.items()}
 
 
-def long_tests(plans: list[Plan], durations: dict[str, float], workers: int) -> dict[str, float]:
+def long_tests(plans: list[ItemInfo], durations: dict[str, float], workers: int) -> dict[str, float]:
     """The rest keep their order, in which neighbours share their fixtures. So do the tests of a group."""
     known = {plan.id: durations[plan.id] for plan in plans if plan.id in durations}
     least = _SHARE_OF_THE_RUN * sum(known.values()) / workers

@@ -19,14 +19,14 @@ from npu_conformance.targets.base import EAGER_ONLY
 from npu_reports import json_codec
 from npu_reports.outcomes import Outcome
 from npu_reports.utils.text import some_of
-from pytest_npu.collection.item_info import Plan
-from pytest_npu.execution.device import Binding, too_few_cards
+from pytest_npu.collection.item_info import ItemInfo
+from pytest_npu.execution.device import DeviceConfig, too_few_cards
 from pytest_npu.machines.process_monitor import MARK
-from pytest_npu.machines.worker_group import HostLost, Site
+from pytest_npu.machines.worker_group import MachineLost, WorkerGroup
 from pytest_npu.scheduling.durations import long_tests, recorded_durations
-from pytest_npu.scheduling.work_queue import Job, Profile, WorkQueue
-from pytest_npu.scheduling.worker_state import Phase, Remains, WorkerState
-from pytest_npu.session.recorder import Ledger
+from pytest_npu.scheduling.work_queue import Job, WorkerKind, WorkQueue
+from pytest_npu.scheduling.worker_state import ExitInfo, Phase, WorkerState
+from pytest_npu.session.recorder import ResultRecorder
 from pytest_npu.settings import npu_settings
 from pytest_npu.terminal.progress import Progress
 
@@ -45,9 +45,9 @@ class Scheduler:
         self,
         config: pytest.Config,
         xdist: Session,
-        sites: list[Site],
-        first_seats: list[tuple[Site, int]],
-        ledger: Ledger,
+        sites: list[WorkerGroup],
+        first_seats: list[tuple[WorkerGroup, int]],
+        recorder: ResultRecorder,
         progress: Progress,
     ) -> None:
         self._config = config
@@ -55,14 +55,14 @@ class Scheduler:
         self._xdist = xdist
         self._sites = list(sites)
         self._first_seats = first_seats
-        self._ledger = ledger
+        self._recorder = recorder
         self._progress = progress
         self._backends = [name for name in self._settings.backends if name != EAGER_ONLY]
         self._durations = recorded_durations(self._settings, len(first_seats))
-        self._queue = WorkQueue(ledger.awaits_preflight)
+        self._queue = WorkQueue(recorder.awaits_preflight)
         self._workers: dict[Node, WorkerState] = {}
         self._names = (f"gw{number}" for number in itertools.count())
-        self._plans: list[Plan] | None = None
+        self._plans: list[ItemInfo] | None = None
         self._collection: list[str] | None = None
         self._to_report = 0
         self._failed_starts = 0
@@ -73,7 +73,7 @@ class Scheduler:
         for (site, card), backend in zip(self._first_seats, itertools.cycle(self._backends or [None])):
             self._start(site, [card], backend)
         if not self._workers:
-            raise pytest.UsageError("\n".join(self._ledger.run.problems))
+            raise pytest.UsageError("\n".join(self._recorder.run.problems))
 
     # xdist's scheduler protocol.
 
@@ -118,11 +118,11 @@ class Scheduler:
         worker.job, worker.result, worker.reports, worker.before_teardown = None, None, [], ""
         worker.phase, worker.deadline = Phase.IDLE, None
         result.host = worker.site.description.name
-        if not self._stopping and self._ledger.hold_for_rerun(job.plan, result, reports):
+        if not self._stopping and self._recorder.hold_for_rerun(job.plan, result, reports):
             self._queue.put_back(dataclasses.replace(job, rerun=True))
             self._retire(worker)
         else:
-            self._ledger.settle(job.plan, result, reports)
+            self._recorder.settle(job.plan, result, reports)
             if not worker.healthy:
                 self._remove(worker)  # it could hang or crash on its way out
             elif job.plan.fresh or worker.outgrown:
@@ -130,8 +130,8 @@ class Scheduler:
         self.schedule()
 
     def schedule(self) -> None:
-        for job in self._queue.remove(lambda profile: self._ledger.blocked(profile.backend) is not None):
-            self._ledger.abandon(job.plan, self._ledger.blocked(job.plan.backend) or "")
+        for job in self._queue.remove(lambda profile: self._recorder.blocked(profile.backend) is not None):
+            self._recorder.abandon(job.plan, self._recorder.blocked(job.plan.backend) or "")
         for worker in list(self._workers.values()):
             if worker.phase is Phase.IDLE:
                 self._occupy(worker)
@@ -156,8 +156,8 @@ class Scheduler:
                 worker.phase = Phase.COLLECTING
                 self._note_probe(worker, fields["faults"])
             case "plans":
-                self._plans = self._plans or [Plan(*row) for row in fields["rows"]]
-            case "clock":
+                self._plans = self._plans or [ItemInfo(*row) for row in fields["rows"]]
+            case "timer":
                 worker.job_began = worker.job_began or time.monotonic()
                 worker.allow(fields["seconds"])
             case "teardown":
@@ -169,7 +169,7 @@ class Scheduler:
                 worker.result = json_codec.to_result(fields["result"])
                 worker.healthy = not fields["device_lost"]
                 if fields["repro"]:
-                    self._ledger.folder.attach_repro(worker.result, *fields["repro"])
+                    self._recorder.folder.attach_repro(worker.result, *fields["repro"])
 
     def on_session_end(self, node: Node, output: dict[str, Any]) -> None:
         worker = self._workers.get(node)
@@ -196,7 +196,7 @@ class Scheduler:
         for site in list(self._sites):
             try:
                 ended = site.agent.ended()
-            except HostLost as error:
+            except MachineLost as error:
                 self._lose(site, error)
                 continue
             for worker in [worker for worker in self._workers.values() if worker.site is site]:
@@ -213,7 +213,7 @@ class Scheduler:
     def end_all_workers(self) -> None:
         """Any that are left at the end were interrupted. They get a moment to tear their fixtures down."""
         for site in {worker.site for worker in self._workers.values()}:
-            with contextlib.suppress(HostLost):
+            with contextlib.suppress(MachineLost):
                 site.agent.interrupt()
         self._xdist.wait_for_session_ends(self.nodes, _INTERRUPTED_SECONDS)
         for worker in list(self._workers.values()):
@@ -224,7 +224,7 @@ class Scheduler:
     @property
     def _stopping(self) -> bool:
         return bool(
-            self._ledger.stopped or self._session.shouldfail or self._session.shouldstop or self._xdist.shouldstop
+            self._recorder.stopped or self._session.shouldfail or self._session.shouldstop or self._xdist.shouldstop
         )
 
     @property
@@ -235,16 +235,16 @@ class Scheduler:
     def _admit(self) -> None:
         assert self._plans is not None
         indices = {plan.id: index for index, plan in enumerate(self._plans)}
-        self._to_report = sum(plan.id not in self._ledger.run.results for plan in self._plans)
+        self._to_report = sum(plan.id not in self._recorder.run.results for plan in self._plans)
         self._session.testscollected = self._to_report
         most = max(len(site.description.cards) for site in self._sites)
-        plans, jobs = self._ledger.admit(self._plans), []
+        plans, jobs = self._recorder.admit(self._plans), []
         long = long_tests(plans, self._durations, len(self._first_seats))
         for plan in plans:
             if plan.cards > most:
-                self._ledger.settle(plan, plan.result(Outcome.SKIPPED, too_few_cards(plan.cards, most)))
+                self._recorder.settle(plan, plan.result(Outcome.SKIPPED, too_few_cards(plan.cards, most)))
             else:
-                jobs.append(Job(indices[plan.id], plan, plan.id in self._ledger.run.attempts, long.get(plan.id, 0)))
+                jobs.append(Job(indices[plan.id], plan, plan.id in self._recorder.run.attempts, long.get(plan.id, 0)))
         self._queue.add(jobs)
 
     def _occupy(self, worker: WorkerState) -> None:
@@ -254,7 +254,7 @@ class Scheduler:
             worker.job, worker.job_began, worker.promised = job, None, None
             worker.phase, worker.used = Phase.BUSY, True
             worker.allow(_STARTING_SECONDS)
-            self._xdist.tell(worker.node, self._ledger.listed_outcomes(job.plan))
+            self._xdist.tell(worker.node, self._recorder.listed_outcomes(job.plan))
             self._xdist.run(worker.node, job.index)
         elif not self._queue.is_held_back_for(worker.profile):
             self._retire(worker)
@@ -266,9 +266,9 @@ class Scheduler:
         self._queue.release_groups(worker)
 
     def _stop(self, problem: str) -> None:
-        if not self._ledger.stopped:
-            self._ledger.problem(problem)
-            self._ledger.stopped = problem.partition("\n")[0]
+        if not self._recorder.stopped:
+            self._recorder.problem(problem)
+            self._recorder.stopped = problem.partition("\n")[0]
 
     # Workers.
 
@@ -277,13 +277,15 @@ class Scheduler:
             self._start(*choice)
         if not self._workers and not self._stopping:
             for job in self._queue.remove(lambda profile: True):
-                self._ledger.abandon(job.plan, "no card was left" if job.plan.cards == 1 else "too few cards were left")
+                self._recorder.abandon(
+                    job.plan, "no card was left" if job.plan.cards == 1 else "too few cards were left"
+                )
 
-    def _most_needed(self) -> tuple[Site, list[int], str | None] | None:
+    def _most_needed(self) -> tuple[WorkerGroup, list[int], str | None] | None:
         workers = self._workers.values()
         demand = self._queue.demand()
         if not self.collection_is_completed:
-            demand = [(Profile(None, 1, False), len(self._first_seats))]
+            demand = [(WorkerKind(None, 1, False), len(self._first_seats))]
         # A fresh process first, then whatever has the fewest workers.
         demand.sort(key=lambda each: (not each[0].fresh, sum(worker.profile.serves(each[0]) for worker in workers)))
         for profile, count in demand:
@@ -297,10 +299,10 @@ class Scheduler:
                     return site, cards, next(filter(None, wanted), None)
         return None
 
-    def _start(self, site: Site, cards: list[int], backend: str | None) -> None:
+    def _start(self, site: WorkerGroup, cards: list[int], backend: str | None) -> None:
         name, description = next(self._names), site.description
         shared = site.seats.per_card > 1 and site.neighbours > 1
-        binding = Binding(description.target, self._settings.simulator, description.folder, cards, shared)
+        binding = DeviceConfig(description.target, self._settings.simulator, description.folder, cards, shared)
         given = {
             "binding": dataclasses.asdict(binding),
             "distribution": self._config.option.dist,
@@ -310,7 +312,7 @@ class Scheduler:
         try:
             environment = {**site.agent.environment(cards, backend, site.neighbours), MARK: site.agent.mark(name)}
             node = self._xdist.start_worker(name, site, environment, given)
-        except HostLost as error:
+        except MachineLost as error:
             self._lose(site, error)
             return
         site.seats.take(cards)
@@ -324,12 +326,12 @@ class Scheduler:
         worker.allow(max(_LEAVING_SECONDS, self._settings.timeout))
         worker.node.shutdown()
 
-    def _remove(self, worker: WorkerState, hung: bool = False, error: str = "") -> Remains:
+    def _remove(self, worker: WorkerState, hung: bool = False, error: str = "") -> ExitInfo:
         del self._workers[worker.node]
         try:
-            remains = Remains.of(worker.site.agent.end(worker.name, hung), error)
-        except HostLost:
-            remains = Remains(error="the connection to its host was lost")
+            remains = ExitInfo.of(worker.site.agent.end(worker.name, hung), error)
+        except MachineLost:
+            remains = ExitInfo(error="the connection to its host was lost")
         self._xdist.forget(worker.node, remains.cause)
         worker.site.seats.leave(worker.cards)
         self._return_jobs(worker)
@@ -339,7 +341,7 @@ class Scheduler:
         """Charge a worker's end to whatever it was doing."""
         try:
             worker.site.agent.ended()
-        except HostLost as lost:  # a worker's connection may close before its host is missed
+        except MachineLost as lost:  # a worker's connection may close before its host is missed
             self._lose(worker.site, lost)
             return
         remains = self._remove(worker, hung, error)
@@ -355,10 +357,10 @@ class Scheduler:
             if self._failed_starts >= _FAILED_STARTS_ALLOWED:
                 self._stop(f"Each worker {cause} before it could run a test.\n{remains.details}".rstrip())
         elif hung or remains.status or error:
-            self._ledger.notice(f"Worker {worker.name} {cause} after its last test. {remains.details}".rstrip())
+            self._recorder.notice(f"Worker {worker.name} {cause} after its last test. {remains.details}".rstrip())
         self.schedule()
 
-    def _charge(self, worker: WorkerState, job: Job, began: float, remains: Remains, hung: bool) -> None:
+    def _charge(self, worker: WorkerState, job: Job, began: float, remains: ExitInfo, hung: bool) -> None:
         phase = " in teardown" if worker.before_teardown else ""
         if hung:
             outcome, message = Outcome.TIMEOUT, f"no result after {job.plan.timeout:g} seconds{phase}"
@@ -366,7 +368,7 @@ class Scheduler:
             outcome, message = Outcome.CRASH, f"the worker {remains.cause}{phase}"
         details = "\n\n".join(filter(None, (remains.details, worker.before_teardown)))
         where = {"cards": worker.cards, "host": worker.site.description.name}
-        self._ledger.settle(
+        self._recorder.settle(
             job.plan, job.plan.result(outcome, message, details=details, duration=time.monotonic() - began, **where)
         )
 
@@ -377,13 +379,13 @@ class Scheduler:
                 worker.site.seats.passed_probe(card)
             elif worker.site.seats.failed_probe(card):
                 host = f" of {worker.site.route.address}" if worker.site.via else ""
-                self._ledger.problem(f"Card {card}{host} kept failing its probe and was retired: {faults[card]}")
+                self._recorder.problem(f"Card {card}{host} kept failing its probe and was retired: {faults[card]}")
 
-    def _lose(self, site: Site, error: HostLost) -> None:
+    def _lose(self, site: WorkerGroup, error: MachineLost) -> None:
         """The tests that were running there are not to blame, and go to other hosts."""
         if site in self._sites:
             self._sites.remove(site)
-            self._ledger.problem(f"The host {site.route.address} was lost: {error}")
+            self._recorder.problem(f"The host {site.route.address} was lost: {error}")
         for worker in [worker for worker in self._workers.values() if worker.site is site]:
             self._remove(worker)
             self._return_jobs(worker, worker.job)

@@ -6,29 +6,29 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
-from pytest_npu.collection.item_info import Plan
+from pytest_npu.collection.item_info import ItemInfo
 
 
 @dataclass(frozen=True)
-class Profile:
+class WorkerKind:
     backend: str | None  # for a test, None means that any will do
     cards: int
     fresh: bool  # no test has run in the process yet
 
-    def serves(self, wanted: Profile) -> bool:
+    def serves(self, wanted: WorkerKind) -> bool:
         return wanted.backend in (None, self.backend) and wanted.cards == self.cards and self.fresh >= wanted.fresh
 
 
 @dataclass(frozen=True)
 class Job:
     index: int  # in the collection that all workers share
-    plan: Plan
+    plan: ItemInfo
     rerun: bool = False
     seconds: float = 0  # for a test that is known to be long
 
     @property
-    def profile(self) -> Profile:
-        return Profile(self.plan.backend, self.plan.cards, self.plan.fresh or self.rerun)
+    def profile(self) -> WorkerKind:
+        return WorkerKind(self.plan.backend, self.plan.cards, self.plan.fresh or self.rerun)
 
     @property
     def urgency(self) -> tuple[bool, bool, bool, float, int]:
@@ -39,7 +39,7 @@ class Job:
 class WorkQueue:
     def __init__(self, awaits_preflight: Callable[[str | None], bool]) -> None:
         self._awaits_preflight = awaits_preflight
-        self._lines: defaultdict[Profile, deque[Job]] = defaultdict(deque)
+        self._lines: defaultdict[WorkerKind, deque[Job]] = defaultdict(deque)
         self._owners: dict[str, object] = {}
 
     def __bool__(self) -> bool:
@@ -52,7 +52,7 @@ class WorkQueue:
     def put_back(self, job: Job) -> None:
         self._lines[job.profile].appendleft(job)
 
-    def take(self, process: Profile, taker: object) -> Job | None:
+    def take(self, process: WorkerKind, taker: object) -> Job | None:
         offers = [job for profile in self._lines if process.serves(profile) and (job := self._offer(profile, taker))]
         job = min(offers, key=lambda job: job.urgency, default=None)
         if job:
@@ -64,11 +64,11 @@ class WorkQueue:
     def release_groups(self, taker: object) -> None:
         self._owners = {group: owner for group, owner in self._owners.items() if owner is not taker}
 
-    def is_held_back_for(self, process: Profile) -> bool:
+    def is_held_back_for(self, process: WorkerKind) -> bool:
         """Whether such a process will have work once a preflight has ended."""
         return any(line and process.serves(profile) and self._is_held(line[0]) for profile, line in self._lines.items())
 
-    def demand(self) -> list[tuple[Profile, int]]:
+    def demand(self) -> list[tuple[WorkerKind, int]]:
         """The profiles that new workers could serve, most urgent first, with how many workers each could occupy."""
         wanted = []
         for profile, line in self._lines.items():
@@ -77,11 +77,11 @@ class WorkQueue:
                 wanted.append((line[0].urgency, profile, count))
         return [(profile, count) for _, profile, count in sorted(wanted, key=lambda each: each[0])]
 
-    def remove(self, unwanted: Callable[[Profile], bool]) -> Iterator[Job]:
+    def remove(self, unwanted: Callable[[WorkerKind], bool]) -> Iterator[Job]:
         for profile in list(filter(unwanted, self._lines)):
             yield from self._lines.pop(profile)
 
-    def _offer(self, profile: Profile, taker: object) -> Job | None:
+    def _offer(self, profile: WorkerKind, taker: object) -> Job | None:
         for job in self._lines[profile]:
             if self._is_held(job):
                 return None

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from npu_reports.records import Result
-from pytest_npu.machines.worker_group import Site
-from pytest_npu.scheduling.work_queue import Job, Profile
+from pytest_npu.machines.worker_group import WorkerGroup
+from pytest_npu.scheduling.work_queue import Job, WorkerKind
 
 if TYPE_CHECKING:
     from pytest_npu.workers.xdist_internals import Node
@@ -30,7 +30,7 @@ class Phase(enum.Enum):
 class WorkerState:
     name: str
     node: Node
-    site: Site
+    site: WorkerGroup
     cards: list[int]
     backend: str | None
     phase: Phase = Phase.STARTING
@@ -47,15 +47,15 @@ class WorkerState:
     before_teardown: str = ""  # how the test stood when its teardown began
 
     @property
-    def profile(self) -> Profile:
-        return Profile(self.backend, len(self.cards), not self.used)
+    def profile(self) -> WorkerKind:
+        return WorkerKind(self.backend, len(self.cards), not self.used)
 
     def allow(self, seconds: float | None) -> None:
         self.deadline = time.monotonic() + seconds if seconds else None
 
 
 @dataclass
-class Remains:
+class ExitInfo:
     """What a worker left behind."""
 
     status: int | None = None
@@ -64,7 +64,7 @@ class Remains:
     error: str = ""
 
     @classmethod
-    def of(cls, found: dict[str, Any], error: str) -> Remains:
+    def of(cls, found: dict[str, Any], error: str) -> ExitInfo:
         return cls(**found, error=error)
 
     @property

@@ -1,4 +1,4 @@
-"""Tells pytest what the ledger has decided, through reports."""
+"""Tells pytest what the recorder has decided, through reports."""
 
 from __future__ import annotations
 
@@ -6,10 +6,10 @@ import pytest
 
 from npu_reports.outcomes import Outcome
 from npu_reports.records import Result
-from pytest_npu.collection.item_info import Plan
+from pytest_npu.collection.item_info import ItemInfo
 
 
-def blank_reports(plan: Plan, duration: float = 0.0) -> list[pytest.TestReport]:
+def blank_reports(plan: ItemInfo, duration: float = 0.0) -> list[pytest.TestReport]:
     """For a test of which no process could report."""
     file, _, names = plan.nodeid.partition("::")
     location = (file, None, names.replace("::", "."))

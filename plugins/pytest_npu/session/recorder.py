@@ -16,7 +16,7 @@ from npu_reports.journal import Journal
 from npu_reports.outcomes import Outcome
 from npu_reports.records import PREFLIGHT_SUITE, Result, Run, RunInfo
 from npu_reports.verdict import actual_outcome
-from pytest_npu.collection.item_info import Plan
+from pytest_npu.collection.item_info import ItemInfo
 from pytest_npu.execution import result_builder
 from pytest_npu.session import pytest_reports
 from pytest_npu.session.report_folder import ReportFolder, require_writable
@@ -38,7 +38,7 @@ _STOPS_A_BACKEND = (
 )
 
 
-class Ledger:
+class ResultRecorder:
     def __init__(self, config: pytest.Config, info: RunInfo, junit_copy: Path | None, lacking: dict[str, str]) -> None:
         """`lacking` says what the survey found missing from each backend's toolchain."""
         self._lacking = lacking
@@ -60,7 +60,7 @@ class Ledger:
         self.run = earlier or Run(info)
         self.carried_over = set(self.run.results)
         self.run.problems.clear()
-        self.plans: dict[str, Plan] = {}
+        self.plans: dict[str, ItemInfo] = {}
         self.stopped = ""  # why no further test may start
         self.written = False
         self._journal: Journal | None = None
@@ -69,7 +69,7 @@ class Ledger:
         self._preflights: dict[str | None, str] = {}
         self._reruns_left = 0
 
-    def admit(self, plans: list[Plan]) -> list[Plan]:
+    def admit(self, plans: list[ItemInfo]) -> list[ItemInfo]:
         """Open the journal for these tests, and return those that are yet to run."""
         self.plans = {plan.id: plan for plan in plans}
         self._preflights = {plan.backend: plan.id for plan in plans if plan.is_preflight}
@@ -98,7 +98,7 @@ class Ledger:
                 self.settle(plan, plan.result(Outcome.SKIPPED, f"listed as skip: {entry.reason}", reason=entry.reason))
         return [plan for plan in plans if plan.id not in self.run.results]
 
-    def _still_stands(self, plan: Plan, earlier: Result) -> bool:
+    def _still_stands(self, plan: ItemInfo, earlier: Result) -> bool:
         """A toolchain may have been mended since, or the expectations changed."""
         if plan.is_preflight and self.blocked(plan.backend):
             return False
@@ -124,11 +124,11 @@ class Ledger:
             return f"the preflight of {backend} failed: {result.message}"
         return None
 
-    def listed_outcomes(self, plan: Plan) -> list[str]:
+    def listed_outcomes(self, plan: ItemInfo) -> list[str]:
         entry = self._expectations.match(plan.id, plan.backend)
         return [outcome.value for outcome in Outcome if entry.covers(outcome)] if entry else []
 
-    def hold_for_rerun(self, plan: Plan, result: Result, reports: Reports) -> bool:
+    def hold_for_rerun(self, plan: ItemInfo, result: Result, reports: Reports) -> bool:
         """Whether this failure is to be tried again in a fresh process. If so, `settle` gets the second result."""
         entry = self._expectations.match(plan.id, plan.backend)
         if not result.outcome.fails_run or result.outcome in _NEVER_RERUN or plan.is_preflight:
@@ -143,7 +143,7 @@ class Ledger:
         self._write(Journal.attempt, result)
         return True
 
-    def settle(self, plan: Plan, result: Result, reports: Reports | None = None) -> None:
+    def settle(self, plan: ItemInfo, result: Result, reports: Reports | None = None) -> None:
         first, first_reports = self.run.attempts.get(plan.id), self._first_reports.pop(plan.id, None)
         if first and not result.outcome.fails_run:
             reports = first_reports
@@ -160,7 +160,7 @@ class Ledger:
         if result.outcome is not Outcome.NOT_RUN:  # there may be thousands, all for one reason: the summary counts them
             self._log(reports or pytest_reports.blank_reports(plan, result.duration), result)
 
-    def abandon(self, plan: Plan, reason: str) -> None:
+    def abandon(self, plan: ItemInfo, reason: str) -> None:
         """No process will run this test. If it has failed once already, that stands."""
         if first := self.run.attempts.get(plan.id):
             first.notes.append(f"not rerun: {reason}")

@@ -12,12 +12,12 @@ import pytest
 
 from npu_conformance.targets.base import EAGER_ONLY
 from npu_reports.records import NO_SHIPPED_EXPECTATIONS, RunInfo
-from pytest_npu.collection.item_info import Plan
-from pytest_npu.machines.machine import Description
+from pytest_npu.collection.item_info import ItemInfo
+from pytest_npu.machines.machine import MachineInfo
 from pytest_npu.settings import Settings
 
 
-def describe_run(settings: Settings, hosts: list[Description]) -> RunInfo:
+def describe_run(settings: Settings, hosts: list[MachineInfo]) -> RunInfo:
     first, *others = map(_machine, hosts)
     for host, machine in zip(hosts[1:], others, strict=True):
         if differing := [
@@ -42,7 +42,7 @@ def describe_run(settings: Settings, hosts: list[Description]) -> RunInfo:
     )
 
 
-def rerun_command(plan: Plan, settings: Settings, info: RunInfo, here: Path) -> str:
+def rerun_command(plan: ItemInfo, settings: Settings, info: RunInfo, here: Path) -> str:
     options = {"target": info.environment["target"]}
     if plan.backend or EAGER_ONLY in settings.backends:
         options["backend"] = plan.backend or EAGER_ONLY
@@ -75,7 +75,7 @@ def _effort(settings: Settings) -> dict[str, str]:
     return options | ({"search": f"{settings.search:g}"} if settings.level == "full" else {})
 
 
-def _machine(host: Description) -> dict[str, str]:
+def _machine(host: MachineInfo) -> dict[str, str]:
     versions = {"torch": "none", "torch_npu": "none", "cann": "none", **host.survey.versions}
     return {"target": host.target, "chip": host.survey.chip, **versions}
 

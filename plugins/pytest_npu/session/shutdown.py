@@ -11,14 +11,16 @@ from typing import Any
 
 import pytest
 
-from pytest_npu.session.recorder import Ledger
+from pytest_npu.session.recorder import ResultRecorder
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
-class Ending:
-    def __init__(self, config: pytest.Config, ledger: Ledger, final_problems: Callable[[], list[str]]) -> None:
-        self._ledger = ledger
+class Shutdown:
+    def __init__(
+        self, config: pytest.Config, recorder: ResultRecorder, final_problems: Callable[[], list[str]]
+    ) -> None:
+        self._recorder = recorder
         self._final_problems = final_problems
         self._interruption = ""
         self._closing = False
@@ -41,19 +43,19 @@ class Ending:
             return (yield)
         finally:
             if exitstatus != pytest.ExitCode.USAGE_ERROR:
-                self._ledger.close(self._why_it_ended(session, exitstatus), self._final_problems)
+                self._recorder.close(self._why_it_ended(session, exitstatus), self._final_problems)
                 self._set_exit_status(session)
 
     def _why_it_ended(self, session: pytest.Session, exitstatus: int) -> str:
         if exitstatus == pytest.ExitCode.INTERNAL_ERROR:
-            self._ledger.problem("pytest met an internal error: see its output.")
+            self._recorder.problem("pytest met an internal error: see its output.")
             return "pytest met an internal error"
         interrupted = "the run was interrupted" if exitstatus == pytest.ExitCode.INTERRUPTED else ""
         return self._interruption or str(session.shouldfail or session.shouldstop or interrupted)
 
     def _set_exit_status(self, session: pytest.Session) -> None:
-        run = self._ledger.run
-        nothing_selected = not run.selected and len(run.problems) == 1 and run.finished and not self._ledger.stopped
+        run = self._recorder.run
+        nothing_selected = not run.selected and len(run.problems) == 1 and run.finished and not self._recorder.stopped
         if session.exitstatus == pytest.ExitCode.OK or (
             session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED and not nothing_selected
         ):

@@ -17,7 +17,7 @@ from npu_reports.outcomes import Outcome
 from npu_reports.records import PREFLIGHT_SUITE, Result
 from npu_reports.utils.text import one_line, some_of
 from pytest_npu.pytest_internals import extend_last_line
-from pytest_npu.session.recorder import Ledger
+from pytest_npu.session.recorder import ResultRecorder
 
 _REASONS_SHOWN = 15
 _NOTES_SHOWN = 10
@@ -25,8 +25,8 @@ _NO_KERNEL = "pass, no kernel"
 
 
 class Summary:
-    def __init__(self, ledger: Ledger, seating: list[str]) -> None:
-        self._ledger = ledger
+    def __init__(self, recorder: ResultRecorder, seating: list[str]) -> None:
+        self._recorder = recorder
         self._seating = seating
 
     def pytest_sessionstart(self, session: pytest.Session) -> None:
@@ -34,7 +34,7 @@ class Summary:
             extend_last_line(terminal, self._last_words)
 
     def pytest_report_header(self) -> list[str]:
-        info = self._ledger.run.info
+        info = self._recorder.run.info
         shown = {key: value for key, value in info.environment.items() if value != "none" or key == "backend"}
         lines = [", ".join(f"{key} {value}" for key, value in shown.items() if key != "python"), *self._seating]
         if info.simulated:
@@ -45,7 +45,7 @@ class Summary:
     def pytest_terminal_summary(self, terminalreporter: Any, exitstatus: int) -> None:
         if exitstatus == pytest.ExitCode.USAGE_ERROR:
             return
-        ledger, run = self._ledger, self._ledger.run
+        recorder, run = self._recorder, self._recorder.run
         results = list(run.results.values())
         terminalreporter.write_sep(
             "=", f"npu conformance ({run.info.stand_in_label})" if run.info.simulated else "npu conformance"
@@ -60,8 +60,8 @@ class Summary:
             lines.append(f"ran on the CPU instead: {some_of(fallbacks, 10)}")
         if untouched := sum(result.outcome is Outcome.PASS and result.used_device is False for result in results):
             lines.append(f"passed without touching the device: {untouched}")
-        if ledger.carried_over:
-            lines.append(f"resumed: {len(ledger.carried_over)} results were taken from the journal")
+        if recorder.carried_over:
+            lines.append(f"resumed: {len(recorder.carried_over)} results were taken from the journal")
         lines += [f"note: {notice}" for notice in run.notices[:_NOTES_SHOWN]]
         if len(run.notices) > _NOTES_SHOWN:
             lines.append(f"note: {len(run.notices) - _NOTES_SHOWN} more are in the report")
@@ -69,12 +69,12 @@ class Summary:
             terminalreporter.write_line(line)
         for problem in run.problems:
             terminalreporter.write_line(f"ERROR: {problem}", red=True, bold=True)
-        if ledger.written:
-            terminalreporter.write_line(f"report: {ledger.folder.path / folder.PAGE} ({folder.JUNIT} is beside it)")
+        if recorder.written:
+            terminalreporter.write_line(f"report: {recorder.folder.path / folder.PAGE} ({folder.JUNIT} is beside it)")
 
     def _last_words(self) -> list[tuple[str, bool]]:
-        run = self._ledger.run
-        earlier = sum(run.results[test].outcome.fails_run for test in self._ledger.carried_over)
+        run = self._recorder.run
+        earlier = sum(run.results[test].outcome.fails_run for test in self._recorder.carried_over)
         not_run = sum(result.outcome is Outcome.NOT_RUN for result in run.results.values())
         words = [
             (f"{not_run} not-run", not_run),

@@ -36,7 +36,7 @@ class _Modules(MetaPathFinder, Loader):
     def __init__(self, device: str) -> None:
         self._device = device
         self._native = getattr(torch, device)
-        triton = missing.Lacking(missing.NO_TRITON)
+        triton = missing.Missing(missing.NO_TRITON)
         self._own: dict[str, dict[str, Any]] = {
             "": {**_queries(self._native), **_without_nvidia(), "skip": missing.skip, "triton": triton},
             "_C": {"_cuda_getCompiledVersion": lambda: 0, "_cuda_clearCublasWorkspaces": lambda: None},
@@ -73,7 +73,7 @@ class _Modules(MetaPathFinder, Loader):
         if is_submodule or path in ("_C", "inductor_utils"):
             return importlib.import_module(f"{FACADE}.{path}")
         if library := missing.LIBRARY_OF_NAME.get(path.partition(".")[0]):
-            return missing.Lacking(missing.needs_nvidia(library)) if callable(original) else original
+            return missing.Missing(missing.needs_nvidia(library)) if callable(original) else original
         if (counterpart := self._counterpart(part, name)) is not _MISSING:
             return counterpart
         if original is _MISSING and part != "_C":  # a CPU build of torch has no torch._C._cuda_*

@@ -38,7 +38,7 @@ def skip(reason: str) -> NoReturn:
     raise unittest.SkipTest(reason)
 
 
-class Lacking:
+class Missing:
     """A file may define its kernels with this as it is imported. Only the tests that use them are skipped."""
 
     collecting = False
@@ -46,17 +46,17 @@ class Lacking:
     def __init__(self, reason: str) -> None:
         self._reason = reason
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Lacking:
-        if not Lacking.collecting:
+    def __call__(self, *args: Any, **kwargs: Any) -> Missing:
+        if not Missing.collecting:
             skip(self._reason)
         return self
 
-    def __getattr__(self, name: str) -> Lacking:
+    def __getattr__(self, name: str) -> Missing:
         if name.startswith("__"):
             raise AttributeError(name)
         return self
 
-    def __getitem__(self, grid: object) -> Lacking:
+    def __getitem__(self, grid: object) -> Missing:
         return self
 
     def __mro_entries__(self, bases: tuple[Any, ...]) -> tuple[type, ...]:

@@ -15,7 +15,7 @@ from pytest_npu.collection.item_info import KEEPS_MEMORY, USED_DEVICE
 from pytest_npu.execution import device as runtime
 from pytest_npu.settings import npu_settings
 from pytest_npu.upstream.importing import HELPERS, Importer
-from pytest_npu.upstream.missing import Lacking
+from pytest_npu.upstream.missing import Missing
 
 if TYPE_CHECKING:
     from pytest_npu.upstream.default_device import DefaultDevice
@@ -28,7 +28,7 @@ _WANTS_TWO_CARDS = re.compile(
 
 class UpstreamMode:
     def __init__(self) -> None:
-        self._runtime: runtime.Runtime | None = None
+        self._runtime: runtime.DeviceContext | None = None
         self._importer: Importer | None = None
         self._default_device: DefaultDevice | None = None
 
@@ -60,11 +60,11 @@ class UpstreamMode:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_make_collect_report(self) -> Generator[None, object, object]:
-        before, Lacking.collecting = Lacking.collecting, True
+        before, Missing.collecting = Missing.collecting, True
         try:
             return (yield)
         finally:
-            Lacking.collecting = before
+            Missing.collecting = before
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_pycollect_makemodule(self, module_path: Path) -> None:

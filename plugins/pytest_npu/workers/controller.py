@@ -12,12 +12,12 @@ import pytest
 
 from npu_conformance.errors import SetupError
 from npu_reports.utils.text import counted
-from pytest_npu.machines.card_slots import Seats
-from pytest_npu.machines.machine import Description
-from pytest_npu.machines.process_monitor import Agent
-from pytest_npu.machines.worker_group import HostLost, RemoteAgent, Route, Site
+from pytest_npu.machines.card_slots import CardSlots
+from pytest_npu.machines.machine import MachineInfo
+from pytest_npu.machines.process_monitor import ProcessMonitor
+from pytest_npu.machines.worker_group import MachineLost, RemoteMonitor, Route, WorkerGroup
 from pytest_npu.scheduling.scheduler import Scheduler
-from pytest_npu.session.recorder import Ledger
+from pytest_npu.session.recorder import ResultRecorder
 from pytest_npu.settings import npu_settings
 from pytest_npu.terminal.progress import Progress
 from pytest_npu.workers import xdist_internals
@@ -31,18 +31,18 @@ class Controller:
         self._settings = npu_settings(config)
         self._gateways = xdist_internals.Gateways(config)
         config.add_cleanup(self._close)
-        self._sites: list[Site] = []
-        self._seats: dict[str, Seats] = {}
+        self._sites: list[WorkerGroup] = []
+        self._seats: dict[str, CardSlots] = {}
         for route, workers in Counter(self._gateways.routes).items():
             try:
                 self._sites.append(self._open(route, workers))
-            except (HostLost, SetupError) as error:
+            except (MachineLost, SetupError) as error:
                 raise SetupError(f"{route.remote}: {error}" if route.remote else str(error)) from error
         self._count_workers(every_card)
         self._first_seats = self._seat_first_workers()
 
     @property
-    def descriptions(self) -> list[Description]:
+    def descriptions(self) -> list[MachineInfo]:
         return [site.description for site in self._sites]
 
     def seating(self) -> list[str]:
@@ -53,38 +53,38 @@ class Controller:
         idle = sum(len(site.description.cards) for site in self._sites) > len(places) == 1
         return [", ".join(places) + " (-n auto would use every card)" * idle]
 
-    def start(self, ledger: Ledger, progress: Progress) -> None:
+    def start(self, recorder: ResultRecorder, progress: Progress) -> None:
         for site in self._sites:
             try:
                 site.agent.prepare()
-            except HostLost as error:
+            except MachineLost as error:
                 raise SetupError(f"{site.route.remote}: {error}") from error
         session = xdist_internals.Session.replacing_stock(self._config, self._gateways)
-        session.scheduler = Scheduler(self._config, session, self._sites, self._first_seats, ledger, progress)
+        session.scheduler = Scheduler(self._config, session, self._sites, self._first_seats, recorder, progress)
 
     def final_problems(self) -> list[str]:
         """Those that hold on every host: a planted fault need fire on one only."""
         found = []
         for site in self._sites:
-            with contextlib.suppress(HostLost):
+            with contextlib.suppress(MachineLost):
                 found.append(site.agent.final_problems())
         return [problem for problem in found[0] if all(problem in others for others in found)] if found else []
 
-    def _open(self, route: Route, workers: int) -> Site:
+    def _open(self, route: Route, workers: int) -> WorkerGroup:
         settings, via = self._settings, None
         if route.remote:
             gateway = self._gateways.connect(route.remote)
-            agent, via = cast(Agent, RemoteAgent(gateway, settings.target, settings.simulator)), gateway.id
+            agent, via = cast(ProcessMonitor, RemoteMonitor(gateway, settings.target, settings.simulator)), gateway.id
         else:
-            agent = Agent(settings.target, settings.simulator)
+            agent = ProcessMonitor(settings.target, settings.simulator)
         try:
             plain = agent.describe(list(settings.cards), settings.workers_per_card, list(settings.backends))
         except SetupError:
             agent.close()
             raise
-        description = Description.from_plain(plain)
-        seats = self._seats.setdefault(route.address, Seats(description.workers_per_card))
-        return Site(route, agent, description, seats, workers, via=via)
+        description = MachineInfo.from_plain(plain)
+        seats = self._seats.setdefault(route.address, CardSlots(description.workers_per_card))
+        return WorkerGroup(route, agent, description, seats, workers, via=via)
 
     def _count_workers(self, every_card: bool) -> None:
         option = self._config.option
@@ -99,7 +99,7 @@ class Controller:
             if not site.description.needs_pinning:
                 site.seats.per_card = site.neighbours
 
-    def _seat_first_workers(self) -> list[tuple[Site, int]]:
+    def _seat_first_workers(self) -> list[tuple[WorkerGroup, int]]:
         trial = copy.deepcopy(self._seats)
         seated = []
         for site in self._sites:
@@ -113,12 +113,12 @@ class Controller:
 
     def _close(self) -> None:
         for site in self._sites:
-            with contextlib.suppress(HostLost):
+            with contextlib.suppress(MachineLost):
                 site.agent.close()
         self._gateways.close()
 
 
-def _too_many(site: Site) -> str:
+def _too_many(site: WorkerGroup) -> str:
     cards, where = len(site.description.cards), f" on {site.route.address}" if site.route.remote else ""
     return (
         f"Too many workers: {site.neighbours} were asked for{where}, and {counted(cards, 'card')} with "

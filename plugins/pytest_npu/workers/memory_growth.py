@@ -9,7 +9,7 @@ _TESTS_BETWEEN_LOOKS = 100
 _GROWTH_ALLOWED = 1 << 30
 
 
-class Growth:
+class MemoryGrowth:
     def __init__(self) -> None:
         self._tests = 0
         self._at_first_look: int | None = None

@@ -16,29 +16,29 @@ import pytest
 from npu_conformance.errors import OptionError, SetupError, first_line
 from npu_reports import json_codec
 from npu_reports.utils.text import bounded
-from pytest_npu.collection.item_info import DISTRIBUTION, LISTED, plan_of
+from pytest_npu.collection.item_info import DISTRIBUTION, LISTED, info_of
 from pytest_npu.execution import device as runtime
-from pytest_npu.execution.runner import Execution
-from pytest_npu.execution.timeout import Clock
+from pytest_npu.execution.runner import ItemRunner
+from pytest_npu.execution.timeout import Timer
 from pytest_npu.machines import process_monitor as agent
 from pytest_npu.pytest_internals import capture_stderr_in
 from pytest_npu.settings import npu_settings
 from pytest_npu.workers import xdist_internals
-from pytest_npu.workers.memory_growth import Growth
+from pytest_npu.workers.memory_growth import MemoryGrowth
 
 
-class Worker(Clock):
-    """Its clock is kept by the controller, which a hang that holds the GIL cannot stop."""
+class Worker(Timer):
+    """Its timer is kept by the controller, which a hang that holds the GIL cannot stop."""
 
     def __init__(self, config: pytest.Config) -> None:
         workerinput = config.workerinput  # type: ignore[attr-defined]
         self._config = config
         self._given = workerinput.pop(xdist_internals.INPUT_KEY)
         self._channel = self._given["channel"]
-        self._runtime = runtime.Runtime(runtime.Binding(**self._given["binding"]), self)
-        self._execution = Execution(self._runtime)
+        self._runtime = runtime.DeviceContext(runtime.DeviceConfig(**self._given["binding"]), self)
+        self._execution = ItemRunner(self._runtime)
         self._deadline: float | None = None
-        self._growth = Growth()
+        self._growth = MemoryGrowth()
         folder, name = self._runtime.binding.folder or "", workerinput["workerid"]
         self._stack = open(agent.stack_file(folder, name), "w")  # noqa: SIM115  (for as long as the process lives)
         capture_stderr_in(config, os.fspath(agent.stderr_file(folder, name)))
@@ -52,7 +52,7 @@ class Worker(Clock):
 
     def restart(self, seconds: float) -> None:
         self._deadline = time.monotonic() + seconds if seconds else None
-        self._send("clock", seconds=seconds)
+        self._send("timer", seconds=seconds)
 
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:
@@ -92,7 +92,7 @@ class Worker(Clock):
                 raise cause
             runtime.check_backends_exist(npu_settings(self._config).backends)
             rows = (
-                [tuple(vars(plan_of(item)).values()) for item in session.items] if self._given["wants_plans"] else None
+                [tuple(vars(info_of(item)).values()) for item in session.items] if self._given["wants_plans"] else None
             )
         except (SetupError, pytest.UsageError) as error:
             self._send("usage-error", text="\n".join(map(str, error.args)))

@@ -19,7 +19,7 @@ import pytest
 from xdist.dsession import DSession
 from xdist.workermanage import NodeManager, WorkerController, parse_tx_spec_config
 
-from pytest_npu.machines.worker_group import HostLost, Route, Site
+from pytest_npu.machines.worker_group import MachineLost, Route, WorkerGroup
 from pytest_npu.workers import process_setup
 
 if TYPE_CHECKING:
@@ -64,15 +64,15 @@ class Gateways:
                 spec = f"popen//{remote}" if remote.startswith("via=") else remote
                 self._connected[remote] = group.makegateway(f"{spec}//execmodel=thread//id=host{len(self._connected)}")
             except _CONNECTION_ERRORS as error:
-                raise HostLost(f"cannot connect: {error}") from error
+                raise MachineLost(f"cannot connect: {error}") from error
         return self._connected[remote]
 
-    def worker_spec(self, name: str, site: Site) -> execnet.XSpec:
+    def worker_spec(self, name: str, site: WorkerGroup) -> execnet.XSpec:
         parts = ["popen", "execmodel=main_thread_only", f"id={name}", site.route.extras]
         parts += [f"via={site.via}"] * bool(site.via) + [f"chdir={site.route.chdir}"] * self._syncs
         return execnet.XSpec("//".join(part for part in parts if part and part != "chdir=None"))
 
-    def directories(self, site: Site, here: str) -> list[str]:
+    def directories(self, site: WorkerGroup, here: str) -> list[str]:
         """Where a worker is to run: the first of these that its host has."""
         return [] if self._syncs else [directory for directory in (site.route.chdir, here) if directory]
 
@@ -131,18 +131,18 @@ class Session(DSession):
     def pytest_sessionfinish(self) -> None:
         self.scheduler.end_all_workers()
 
-    def announce_workers(self, sites: list[Site]) -> None:
+    def announce_workers(self, sites: list[WorkerGroup]) -> None:
         specs = [self._gateways.worker_spec(f"gw{number}", site) for number, site in enumerate(sites)]
         self._gateways.manager.specs = specs  # its length is what workers are told their number is
         self.config.hook.pytest_xdist_setupnodes(config=self.config, specs=specs)
 
-    def start_worker(self, name: str, site: Site, environment: dict[str, str], given: dict[str, Any]) -> Node:
+    def start_worker(self, name: str, site: WorkerGroup, environment: dict[str, str], given: dict[str, Any]) -> Node:
         manager = self._gateways.manager
         self._input = {"site": site, "environment": environment, "given": given}
         try:
             node = manager.setup_node(self._gateways.worker_spec(name, site), self.queue.put)
         except _CONNECTION_ERRORS as error:
-            raise HostLost(f"cannot start a worker: {error}") from error
+            raise MachineLost(f"cannot start a worker: {error}") from error
         self._active_nodes.add(node)
         return node
 

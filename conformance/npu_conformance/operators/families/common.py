@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from npu_conformance.cases import Case, named_tensors
-from npu_conformance.execute.inputs import CPU, Place, place_arguments
+from npu_conformance.execute.inputs import CPU, Placement, place_arguments
 from npu_conformance.utils.trees import map_leaves, named_leaves
 
 
@@ -53,7 +53,7 @@ def elements(case: Case) -> int:
 def cpu_outputs(case: Case) -> list[Tensor] | None:
     """None if the CPU refuses the call. A family proposes, and so needs to know no operator's rules of shape."""
     try:
-        args, kwargs = place_arguments(case, Place(CPU))
+        args, kwargs = place_arguments(case, Placement(CPU))
         with _unwritten_memory_as_nan():
             returned = case.function(*args, **kwargs)
         if returned is NotImplemented:  # how a method such as __rsub__ refuses

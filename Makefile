@@ -22,7 +22,7 @@ PROBED := $(if $(findstring triton,$(BACKEND)),--backend=triton)
 ifeq ($(HAS_TORCH_NPU),yes)
 RUNNER := $(PYTHON)
 # The checkout's conftest.py can load the plugin, so pip runs only if something is missing or too old. It leaves torch alone.
-NEEDED := import expecttest, hypothesis, numpy, packaging, psutil, yaml; from junitparser import SystemErr; \
+NEEDED := import defusedxml, expecttest, filelock, hypothesis, msgspec, numpy, packaging, psutil, yaml; from junitparser import SystemErr; \
 	from pytest import version_tuple; assert version_tuple >= (8, 2); from xdist.workermanage import parse_tx_spec_config
 dependencies:
 	@$(PYTHON) -c "$(NEEDED)" 2>/dev/null || $(PYTHON) -m pip install --disable-pip-version-check .

@@ -8,7 +8,7 @@ from types import ModuleType
 OLD_PATHS = {
     "checking": ["check.checker"],
     "comparing": ["check.compare"],
-    "compile_records": ["torch_internals.inductor"],
+    "compile_records": ["torch_internals.inductor", "execute.compiled"],
     "fresh_calls": ["execute.fresh_process"],
     "fresh_process": ["execute.fresh_process"],
     "graph_capture": ["execute.graph_capture"],

@@ -1,4 +1,4 @@
-"""How the library says that something is wrong."""
+"""The library's exceptions, and helpers for their messages."""
 
 from __future__ import annotations
 
@@ -10,24 +10,27 @@ from npu_reports.outcomes import Outcome
 
 
 class SetupError(Exception):
-    """The machine or the options are not fit for a run. The message is for the user."""
+    """The machine or the options do not allow a run. The message is for the user."""
 
 
 class OptionError(SetupError):
-    """A SetupError that another card or another process would not cure."""
+    """A SetupError that another card or another process would not fix."""
 
 
 class CheckFailed(AssertionError):
     """A check found a defect, of the kind that `outcome` names."""
 
     def __init__(self, outcome: Outcome, summary: str, details: Iterable[str] = ()) -> None:
-        super().__init__("\n  ".join([f"{outcome}: {summary}", *details]))
-        self.outcome = outcome
-        self.summary = summary
+        self.outcome, self.summary, self.details = outcome, summary, tuple(details)
+        super().__init__("\n  ".join([f"{outcome}: {summary}", *self.details]))
+
+
+class TimedOut(BaseException):
+    """A test reached its time limit. It is not an Exception, so neither the test nor a check catches it."""
 
 
 class OutsideLimits(unittest.SkipTest):
-    """Every case lies beyond a documented limit of the target, so none was run."""
+    """Every case is outside a documented limit of the target, so none was run."""
 
 
 class NotEmulated(OutsideLimits):
@@ -43,7 +46,7 @@ def unknown_choice(what: str, value: str, valid: Iterable[str]) -> str:
 
 
 def with_root_cause(error: BaseException) -> str:
-    """Compilers wrap the error that matters, such as a missing module, in several of their own."""
+    """The first line of an error and of its root cause. Compilers wrap a real error in several of their own."""
     root, seen = error, {id(error)}
     while (inner := root.__cause__ or root.__context__) and id(inner) not in seen:
         root = inner

@@ -1,6 +1,5 @@
 """Build the C++ extension once into the user's cache. Nothing here imports torch."""
 
-import fcntl
 import hashlib
 import importlib.util
 import os
@@ -13,6 +12,8 @@ import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
+
+from filelock import FileLock
 
 from npu_sim.errors import SimulatorError
 
@@ -51,8 +52,7 @@ def ensure_built(announce: Callable[[str], None] = _print_to_stderr) -> Path:
     compiler = _find_compiler()
     try:
         library.parent.mkdir(parents=True, exist_ok=True)
-        with library.with_suffix(".lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+        with FileLock(library.with_suffix(".lock")):
             if not library.exists():
                 announce(f"Building the NPU simulator into {library.parent} (once; about 20 seconds)")
                 _build(compiler, library)

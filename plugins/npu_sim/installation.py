@@ -39,4 +39,4 @@ def install(machine: Machine | None = None) -> None:
     autocast.register()
     compiler.register_on_import()
     for text in machine.faults:
-        planting.plant_for_good(text, machine)
+        planting.plant_permanently(text, machine)

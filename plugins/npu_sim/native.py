@@ -5,22 +5,33 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import Protocol
 
 from npu_sim import build
 from npu_sim.errors import SimulatorError
 
-if TYPE_CHECKING:
-    from npu_sim.machine import Machine
-
 _Callback = ctypes.CFUNCTYPE(None)
+
+
+class MachineShape(Protocol):
+    """`npu_sim.Machine`, for the modules that it imports."""
+
+    @property
+    def memory(self) -> int: ...
+    @property
+    def faults(self) -> tuple[str, ...]: ...
+    @property
+    def state(self) -> Path | None: ...
+    def visible_cards(self) -> list[int]: ...
+    def check_card_of(self, fault_text: str) -> None: ...
 
 
 @dataclass
 class Extension:
     """Methods take the index of a visible card, which the caller has checked."""
 
-    machine: Machine
+    machine: MachineShape
     physical_cards: list[int]
     _library: ctypes.PyDLL
     _callbacks: list[object] = field(default_factory=list)  # C++ holds their addresses
@@ -60,7 +71,7 @@ def extension() -> Extension:
     return _started
 
 
-def start(machine: Machine) -> None:
+def start(machine: MachineShape) -> None:
     """Give PrivateUse1 to the extension. This cannot be undone."""
     global _started
     import torch
@@ -86,6 +97,6 @@ def start(machine: Machine) -> None:
 
 
 def poison(silent: bool = False) -> None:
-    """Poison this process for good: one error (none if `silent`), and then all work on its cards is dropped."""
+    """Poison this process permanently: one error (none if `silent`), and then all work on its cards is dropped."""
     for index in range(len(extension().physical_cards)):
         extension().poison(index, silent=silent)

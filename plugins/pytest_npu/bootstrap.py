@@ -1,6 +1,4 @@
-"""Registers the plugin objects that this process needs: as a controller, as a worker, or as both in one."""
-
-from __future__ import annotations
+"""Registers the plugin objects that this process needs: as the controller, as a worker, or as both."""
 
 import contextlib
 import os
@@ -11,9 +9,10 @@ import pytest
 
 from npu_conformance.errors import SetupError
 from npu_conformance.targets.base import ASCEND_BACKENDS, EAGER_ONLY
+from pytest_npu import private_names
 from pytest_npu.collection.selection import Selection
-from pytest_npu.execution import device as runtime
-from pytest_npu.execution.device import DeviceConfig, DeviceContext
+from pytest_npu.execution.device import DeviceConfig, DeviceContext, check_backends_exist, device_context
+from pytest_npu.execution.memory_gate import MemoryGate
 from pytest_npu.execution.runner import ItemRunner
 from pytest_npu.execution.timeout import AlarmTimer, Timer
 from pytest_npu.machines.machine import Machine, MachineInfo
@@ -30,14 +29,15 @@ _ONLY_PRINTS = ("help", "version", "markers", "cacheshow")
 _ONLY_COLLECTS = ("collectonly", "showfixtures", "show_fixtures_per_test", "setupplan", "setuponly")
 
 
-def assemble(config: pytest.Config) -> None:
+def start_active_run(config: pytest.Config) -> None:
     if _any_option(config, _ONLY_PRINTS):
         return
-    npu_settings(config)
+    settings = npu_settings(config)
     # Inductor's own imports raise this one, in every worker.
     config.addinivalue_line("filterwarnings", r"ignore:`torch\.jit\.script_method` is")
     config.pluginmanager.register(Selection(), "npu-selection")
-    if npu_settings(config).upstream:
+    config.pluginmanager.register(MemoryGate(), "npu-memory-gate")
+    if settings.upstream:
         from pytest_npu.upstream.mode import UpstreamMode
 
         config.pluginmanager.register(UpstreamMode(), "npu-upstream")
@@ -46,20 +46,20 @@ def assemble(config: pytest.Config) -> None:
 
         config.pluginmanager.register(Worker(config), "npu-worker")
     else:
-        config.pluginmanager.register(_Starter(config), "npu-starter")
+        config.pluginmanager.register(_MainProcess(config), "npu-main")
 
 
-def assemble_inactive(config: pytest.Config) -> None:
-    """Start the device before any test runs, since the simulator cannot be installed after a backward pass."""
+def start_inactive_run(config: pytest.Config) -> None:
+    """Start the device before any test runs, because the simulator cannot be installed after a backward pass."""
     with contextlib.suppress(pytest.fail.Exception):  # the fixtures raise it again, in the tests that use them
-        runtime.device_context(config)
+        device_context(config)
     if not config.pluginmanager.has_plugin("npu-memory-gate"):
-        from pytest_npu.execution.memory_gate import MemoryGate
-
         config.pluginmanager.register(MemoryGate(), "npu-memory-gate")
 
 
-class _Starter:
+class _MainProcess:
+    """Sets up the process that the user started, once xdist has decided whether there are workers."""
+
     def __init__(self, config: pytest.Config) -> None:
         self._settings = npu_settings(config)
         self._collects_only = _any_option(config, _ONLY_COLLECTS)
@@ -76,80 +76,79 @@ class _Starter:
 
     @pytest.hookimpl(trylast=True)  # after xdist, whose session is replaced
     def pytest_configure(self, config: pytest.Config) -> None:
+        from npu_conformance.utils.hypothesis_internals import DRAWS_LOCAL_CONSTANTS
+
+        private_names.require("pytest", *(["hypothesis"] if DRAWS_LOCAL_CONSTANTS else []))
         with _as_usage_error():
             if config.pluginmanager.has_plugin("dsession"):
                 self._start_controller(config)
             elif self._collects_only:
                 with contextlib.suppress(SetupError):  # listing tests needs no card
-                    self._start_device(config, *self._local_host(config), Timer())
+                    self._start_device(config, *self._local_machine(config), Timer())
             else:
                 self._start_in_process(config)
 
     def _start_controller(self, config: pytest.Config) -> None:
+        private_names.require("pytest-xdist", "execnet")
         from pytest_npu.workers.controller import Controller
 
         controller = Controller(config, self._every_card)
-        recorder = self._open_recorder(config, controller.descriptions, controller.seating())
-        config.pluginmanager.register(Shutdown(config, recorder, controller.final_problems), "npu-ending")
-        controller.start(recorder, config.pluginmanager.get_plugin("npu-progress"))  # type: ignore[arg-type]
+        recorder, progress = self._start_recording(config, controller.machines, controller.describe_workers())
+        config.pluginmanager.register(Shutdown(config, recorder, controller.final_problems), "npu-shutdown")
+        controller.start(recorder, progress.print_if_due)
 
     def _start_in_process(self, config: pytest.Config) -> None:
         generators = [name for name in self._settings.backends if name in _GENERATORS]
-        host, description = self._local_host(config)
-        if len(generators) > 1 and description.target in ("ascend", "emulator", "sim"):
+        machine, info = self._local_machine(config)
+        if len(generators) > 1 and info.target in ("ascend", "emulator", "sim"):
             raise SetupError(
                 f"--npu-backend: {' and '.join(generators)} cannot share a process, because torch_npu's backends patch "
-                "Inductor for good. Name one, or leave out -n0, -s and --pdb so that each gets its own workers."
+                "Inductor permanently. Name one, or leave out -n0, -s and --pdb so that each gets its own workers."
             )
-        recorder = self._open_recorder(config, [description], [f"in this process, on card {description.cards[0]}"])
+        recorder, _ = self._start_recording(config, [info], f"in this process, on card {info.cards[0]}")
         timer = Timer() if _any_option(config, ("usepdb", "trace")) else AlarmTimer()
-        started = self._start_device(config, host, description, timer)
-
-        from npu_conformance.targets.health import probe
-
-        for position, fault in probe(started.target, started.devices).items():
-            raise SetupError(f"Card {started.cards[position]} failed its probe: {fault}")
-        execution = ItemRunner(started)
-        for plugin in (timer, execution, InProcess(recorder, execution), _BackendCheck()):
+        context = self._start_device(config, machine, info, timer)
+        for card, fault in context.probe().items():
+            raise SetupError(f"Card {card} failed its probe: {fault}")
+        runner = ItemRunner(context)
+        for plugin in (timer, runner, InProcess(recorder, runner), _BackendCheck()):
             config.pluginmanager.register(plugin)
-        config.pluginmanager.register(Shutdown(config, recorder, host.final_problems), "npu-ending")
+        config.pluginmanager.register(Shutdown(config, recorder, machine.final_problems), "npu-shutdown")
 
-    def _local_host(self, config: pytest.Config) -> tuple[Machine, MachineInfo]:
+    def _local_machine(self, config: pytest.Config) -> tuple[Machine, MachineInfo]:
         settings = self._settings
-        host = Machine(settings.target, settings.simulator)
-        config.add_cleanup(host.close)
-        return host, MachineInfo.from_plain(host.describe(list(settings.cards), 1, list(settings.backends)))
+        machine = Machine(settings.target, settings.simulator)
+        config.add_cleanup(machine.close)
+        return machine, machine.describe(list(settings.cards), 1, list(settings.backends))
 
-    def _start_device(
-        self, config: pytest.Config, host: Machine, description: MachineInfo, timer: Timer
-    ) -> DeviceContext:
+    def _start_device(self, config: pytest.Config, machine: Machine, info: MachineInfo, timer: Timer) -> DeviceContext:
         backends = sorted(self._settings.backends, key=lambda name: (name not in _GENERATORS, name == EAGER_ONLY))
         patch = pytest.MonkeyPatch()
         config.add_cleanup(patch.undo)
-        host.prepare()
-        for name, value in host.environment(description.cards, backends[0], 1).items():
+        machine.prepare()
+        for name, value in machine.environment(info.cards, backends[0], 1).items():
             patch.setenv(name, value)
-        binding = DeviceConfig(description.target, self._settings.simulator, description.folder, description.cards)
-        started = DeviceContext(binding, timer)
-        started.start()
-        started.attach(config)
-        return started
+        context = DeviceContext(DeviceConfig(info.target, self._settings.simulator, info.folder, info.cards), timer)
+        context.start()
+        context.attach(config)
+        return context
 
-    def _open_recorder(self, config: pytest.Config, hosts: list[MachineInfo], seating: list[str]) -> ResultRecorder:
-        recorder = ResultRecorder(
-            config, describe_run(self._settings, hosts), self._junit_copy, hosts[0].survey.backends
-        )
-        warnings = [f"warning: {warning}" for host in hosts for warning in host.survey.warnings]
-        config.pluginmanager.register(recorder, "npu-recorder")
-        config.pluginmanager.register(Summary(recorder, seating + warnings), "npu-summary")
-        config.pluginmanager.register(Progress(config, recorder), "npu-progress")
-        return recorder
+    def _start_recording(
+        self, config: pytest.Config, machines: list[MachineInfo], workers: str
+    ) -> tuple[ResultRecorder, Progress]:
+        info = describe_run(self._settings, machines)
+        recorder = ResultRecorder(config, info, self._junit_copy, machines[0].survey.backends)
+        warnings = [f"warning: {warning}" for machine in machines for warning in machine.survey.warnings]
+        progress = Progress(config, recorder.store)
+        for plugin in (recorder, Summary(recorder.store, [workers, *warnings]), progress):
+            config.pluginmanager.register(plugin)
+        return recorder, progress
 
 
 class _BackendCheck:
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         with _as_usage_error():
-            runtime.check_backends_exist(npu_settings(session.config).backends)
+            check_backends_exist(npu_settings(session.config).backends)
 
 
 @contextlib.contextmanager

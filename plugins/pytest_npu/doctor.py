@@ -29,7 +29,7 @@ def report(config: pytest.Config) -> int:
     else:
         survey = target.survey(thorough=True, only=settings.cards)
         lines += _describe(target, survey)
-        problems = survey.problems or _unmet(settings, target, survey, options.is_set(config, "backend"))
+        problems = survey.problems or _problems(settings, target, survey, options.is_set(config, "backend"))
     print("\n".join([*lines, "", *([f"PROBLEM: {problem}" for problem in problems] or ["No problem found."])]))
     return pytest.ExitCode.TESTS_FAILED if problems else pytest.ExitCode.OK
 
@@ -44,14 +44,16 @@ def _describe(target: Target, survey: Survey) -> list[str]:
         lines.append(f"{variable}: {os.environ[variable]!r}" if variable in os.environ else f"{variable}: not set")
     lines.append(f"cards: {len(survey.cards)}")
     for card, (free, total) in zip(survey.cards, survey.memory, strict=False):
-        lines += [f"  card {card}: {format_size(free)} free of {format_size(total)}"] * bool(total)
-    lines += ["backends:"] * bool(survey.backends)
+        if total:
+            lines.append(f"  card {card}: {format_size(free)} free of {format_size(total)}")
+    if survey.backends:
+        lines.append("backends:")
     lines += [f"  {name}: {f'lacks {lacks}' if lacks else 'ready'}" for name, lacks in survey.backends.items()]
     return lines + [f"warning: {warning}" for warning in survey.warnings]
 
 
-def _unmet(settings: Settings, target: Target, survey: Survey, backends_chosen: bool) -> list[str]:
-    """What keeps a run with these very options from working."""
+def _problems(settings: Settings, target: Target, survey: Survey, backends_chosen: bool) -> list[str]:
+    """The problems that a run with these options would have."""
     problems = [
         f"--npu-cards names card {card}, which is not visible." for card in settings.cards if card not in survey.cards
     ]

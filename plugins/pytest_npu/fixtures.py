@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from pytest_npu.execution.device import DeviceContext
 
 
-def _runtime(config: pytest.Config) -> DeviceContext:
+def _context(config: pytest.Config) -> DeviceContext:
     from pytest_npu.execution.device import device_context
 
     return device_context(config)
@@ -26,13 +26,13 @@ def _runtime(config: pytest.Config) -> DeviceContext:
 @pytest.fixture(scope="session")
 def npu_target(pytestconfig: pytest.Config) -> Target:
     """The target, ready for use. `npu_target.module` is `torch.npu` or its counterpart."""
-    return _runtime(pytestconfig).target
+    return _context(pytestconfig).target
 
 
 @pytest.fixture(scope="session")
 def npu_device(pytestconfig: pytest.Config, npu_target: Target) -> torch.device:
     """This worker's device."""
-    return _runtime(pytestconfig).devices[0]
+    return _context(pytestconfig).devices[0]
 
 
 @pytest.fixture
@@ -40,7 +40,7 @@ def npu_devices(request: pytest.FixtureRequest, npu_target: Target) -> list[torc
     """As many devices as the test's `npu_cards` marker asks for."""
     from pytest_npu.collection.item_info import cards_needed
 
-    return _runtime(request.config).devices[: cards_needed(request.node)]
+    return _context(request.config).devices[: cards_needed(request.node)]
 
 
 @pytest.fixture
@@ -71,7 +71,7 @@ def npu_seed(request: pytest.FixtureRequest) -> int:
 
 @pytest.fixture
 def npu_listed(request: pytest.FixtureRequest) -> bool:
-    """Whether an expectation lists this test, so that a failure is no news and not worth shrinking."""
+    """Whether an expectation lists this test, so that a failure is already known and need not be shrunk."""
     from pytest_npu.collection.item_info import LISTED
 
     return bool(request.node.stash.get(LISTED, None))
@@ -82,7 +82,7 @@ def npu_checker(request: pytest.FixtureRequest, npu_target: Target, npu_device: 
     """Checks many cases at once, packed into few compiles. It compiles only if the test also uses `npu_backend`."""
     from npu_conformance.torch_internals import dynamo
 
-    checker = _runtime(request.config).checker_for(request.node)
+    checker = _context(request.config).checker_for(request.node)
     yield checker
     if checker.backend:
         dynamo.forget_compiled_code()

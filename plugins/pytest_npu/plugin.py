@@ -59,7 +59,7 @@ def pytest_cmdline_main(config: pytest.Config) -> Generator[None, object, object
     if activation.is_active(config):
         from pytest_npu import bootstrap
 
-        bootstrap.assemble(config)
+        bootstrap.start_active_run(config)
     return (yield)
 
 
@@ -84,4 +84,4 @@ def pytest_collection_finish(session: pytest.Session) -> None:
     if not activation.is_active(session.config) and any(map(activation.uses_device, session.items)):
         from pytest_npu import bootstrap
 
-        bootstrap.assemble_inactive(session.config)
+        bootstrap.start_inactive_run(session.config)

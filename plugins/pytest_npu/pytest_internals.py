@@ -1,14 +1,14 @@
-"""Owns every use of pytest's private names."""
+"""Every use of pytest's private names. `private_names.py` checks that they exist."""
 
 from __future__ import annotations
 
 import os
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, cast
 
 import pytest
-from _pytest.runner import runtestprotocol
 
 
 def raw_ini_value(config: pytest.Config, name: str) -> object:
@@ -22,8 +22,8 @@ def is_parametrized(metafunc: pytest.Metafunc, name: str) -> bool:
     return any(name in call.params for call in metafunc._calls)
 
 
-class _DecidedLate:
-    """Stands in for the next item. pytest first looks at it in teardown, to see which fixtures to keep."""
+class _LazyNextItem:
+    """A proxy for the next item. pytest first looks at it in teardown, to see which fixtures to keep."""
 
     def __init__(self, decide: Callable[[], pytest.Item | None]) -> None:
         self._decide = decide
@@ -37,7 +37,9 @@ class _DecidedLate:
 
 def run_unreported(item: pytest.Item, next_item: Callable[[], pytest.Item | None]) -> list[pytest.TestReport]:
     """Set up, call and tear down, returning the reports rather than logging them."""
-    return runtestprotocol(item, log=False, nextitem=cast(pytest.Item, _DecidedLate(next_item)))
+    from _pytest.runner import runtestprotocol
+
+    return runtestprotocol(item, log=False, nextitem=cast(pytest.Item, _LazyNextItem(next_item)))
 
 
 def forget_last_failure() -> None:
@@ -47,11 +49,10 @@ def forget_last_failure() -> None:
             delattr(sys, name)
 
 
-def capture_stderr_in(config: pytest.Config, path: str) -> None:
-    """Move pytest's captured stderr from a nameless file to this one, which outlives a crash."""
-    capturing = getattr(config.pluginmanager.getplugin("capturemanager"), "_global_capturing", None)
-    stderr = getattr(capturing, "err", None)
-    if stderr is not None and getattr(stderr, "targetfd", None) == 2:
+def capture_stderr_in(config: pytest.Config, path: Path) -> None:
+    """Move pytest's captured stderr from an unnamed file to this one, which still exists after a crash."""
+    manager: Any = config.pluginmanager.getplugin("capturemanager")
+    if manager and manager._global_capturing and hasattr(stderr := manager._global_capturing.err, "targetfd"):
         with open(path, "w+b") as named:
             os.dup2(named.fileno(), stderr.tmpfile.fileno(), inheritable=False)
 

@@ -14,7 +14,7 @@ import pytest
 from npu_conformance.dtypes import dtype_name
 from npu_conformance.errors import unknown_choice
 from npu_conformance.utils.byte_sizes import parse_size
-from npu_reports.expectations.conditions import LEVELS, TARGETS
+from npu_reports.names import LEVELS, TARGETS, backend_name
 from pytest_npu import options
 
 PRECISIONS = ("default", "l0", "l1", "l2", "mixed")
@@ -159,10 +159,6 @@ def choice(what: str, valid: Sequence[str]) -> Callable[[str], str]:
         return text.lower()
 
     return parse
-
-
-def backend_name(text: str) -> str:
-    return "triton" if text.lower() == "default" else text.lower()  # torch_npu's name for it
 
 
 def seconds(text: str) -> float:

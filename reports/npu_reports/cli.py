@@ -20,7 +20,7 @@ from npu_reports.errors import ReportError
 from npu_reports.folder import JUNIT, PAGE, load_run, run_file, write_reports
 from npu_reports.records import Run
 from npu_reports.utils.files import replacing
-from npu_reports.utils.gc_pause import collector_paused
+from npu_reports.utils.gc_pause import gc_paused
 from npu_reports.utils.text import counted, one_line, printable
 from npu_reports.verdict import completed, title_of
 
@@ -32,7 +32,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        with collector_paused():
+        with gc_paused():
             return int(options.command(options))
     except ReportError as error:
         print(f"npu-report: {printable(str(error))}", file=sys.stderr)

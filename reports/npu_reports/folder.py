@@ -6,10 +6,10 @@ import os
 from pathlib import Path
 
 from npu_reports.errors import ReportError
-from npu_reports.journal import Originals, read_journal
+from npu_reports.journal import read_journal
 from npu_reports.records import Run
-from npu_reports.utils.files import encoding_of, read_start, replacing
-from npu_reports.utils.gc_pause import collector_paused
+from npu_reports.utils.files import open_text, replacing
+from npu_reports.utils.gc_pause import gc_paused
 
 JOURNAL = "results.jsonl"
 JUNIT = "junit.xml"
@@ -17,9 +17,9 @@ PAGE = "index.html"
 REPRO = "repro"
 
 
-@collector_paused()
+@gc_paused()
 def write_reports(run: Run, folder: Path, *, junit_copy: Path | None = None, case_properties: bool = False) -> None:
-    """Write junit.xml and index.html. One file that cannot be written does not keep the others from it."""
+    """Write junit.xml and index.html. If one file cannot be written, the others still are."""
     from npu_reports.html.page import render_page
     from npu_reports.junit.writer import render_junit
 
@@ -51,7 +51,7 @@ def _as_ci_sees(folder: Path) -> str:
 
 
 def run_file(path: Path) -> Path:
-    """The file that holds the run: `path` itself or, in a folder, the journal and failing that the JUnit file."""
+    """The file that holds the run: `path` itself or, in a folder, the journal or else the JUnit file."""
     if not os.path.isdir(path):
         return path
     for name in (JOURNAL, JUNIT):
@@ -60,15 +60,15 @@ def run_file(path: Path) -> Path:
     raise ReportError(f"{path}: not a report folder: it holds neither {JOURNAL} nor {JUNIT}.")
 
 
-def load_run(path: Path, originals: Originals | None = None) -> Run:
-    """The run in a report folder, a journal or a JUnit file. The content tells which, not the name."""
+def load_run(path: Path) -> Run:
+    """The run in a report folder, a journal or a JUnit file. The format is recognised by content, not by name."""
     path = run_file(Path(path))
     if os.path.exists(path) and not os.path.isfile(path):
         raise ReportError(f"{path}: a run cannot be read from a pipe or a device. Save it to a file.")
-    start = read_start(path)
-    first = start.decode(encoding_of(start), errors="replace").lstrip()[:1]
+    with open_text(path, errors="replace") as file:
+        first = file.read(4096).lstrip()[:1]
     if first == "{":
-        return read_journal(path, originals)
+        return read_journal(path)
     if first == "<":
         from npu_reports.junit.reader import read_junit
 

@@ -31,3 +31,27 @@ class Outcome(str, enum.Enum):
     @property
     def fails_run(self) -> bool:
         return self not in (Outcome.PASS, Outcome.EXPECTED, Outcome.SKIPPED)
+
+
+# A test, or a cell of the page, shows its most severe outcome. Wrong values rank high, so that no error hides one.
+_LEAST_SEVERE_FIRST = (
+    Outcome.SKIPPED,
+    Outcome.PASS,
+    Outcome.EXPECTED,
+    Outcome.NOT_RUN,
+    Outcome.UNEXPECTED_PASS,
+    Outcome.FLAKY,
+    Outcome.IMPRECISE,
+    Outcome.NOT_COMPILED,
+    Outcome.UNSUPPORTED,
+    Outcome.LEAK,
+    Outcome.FAIL,
+    Outcome.ERROR_EAGER,
+    Outcome.ERROR_COMPILED,
+    Outcome.TIMEOUT,
+    Outcome.CRASH,
+    Outcome.WRONG_EAGER,
+    Outcome.WRONG_COMPILED,
+    Outcome.DEVICE_LOST,
+)
+SEVERITY = {outcome: rank for rank, outcome in enumerate(_LEAST_SEVERE_FIRST)}

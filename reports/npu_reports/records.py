@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from npu_reports.outcomes import Outcome
@@ -9,10 +10,19 @@ from npu_reports.outcomes import Outcome
 PREFLIGHT_SUITE = "preflight"
 FALLBACK_KERNELS = "npu_fallback_kernels"  # a property of a result: kernels that another code generator wrote
 NO_SHIPPED_EXPECTATIONS = "no-shipped-expectations"  # a key of a run's configuration
+MEMORY_NEEDED = "npu_memory_needed"  # a property of a result: the memory that a large test did not get
+# Stored JUnit files hold these labels, so they cannot change.
+FIGURE_LABELS = {name.replace("_", " "): name for name in ("eager_error", "compiled_error", "difference", "bound")}
 
 
 def stand_in_label(target: str | None) -> str:
     return "EMULATED" if target == "emulator" else "SIMULATED"
+
+
+def checked_shard(numbers: Sequence[int]) -> tuple[int, int]:
+    if len(numbers) != 2 or not 1 <= numbers[0] <= numbers[1] <= 1_000_000:
+        raise ValueError('"shard" must be two numbers I and N, with I from 1 to N.')
+    return numbers[0], numbers[1]
 
 
 @dataclass(slots=True)
@@ -26,9 +36,15 @@ class CaseFigures:
     bound: float | None = None  # 0 where the result must be exact
     kernels: int | None = None  # generated kernels that ran in the case's pack; None if it was not compiled
 
+    def describe(self) -> str:
+        measured = ((label, getattr(self, name)) for label, name in FIGURE_LABELS.items())
+        return ", ".join([f"{label} {value:.3g}" for label, value in measured if value is not None])
+
 
 @dataclass
 class Result:
+    """The result of one test. It is one line of the journal, and docs/results-format.md lists its fields."""
+
     id: str  # canonical: the same in a checkout and in an installed copy
     outcome: Outcome
     duration: float = 0.0
@@ -52,10 +68,13 @@ class Result:
     unverified: bool = False  # the test's body has never been executed by this project
     rerun: str = ""  # a shell command
     attachments: list[str] = field(default_factory=list)  # paths relative to the report folder
+    xfail: bool = False  # pytest's xfail marker, and not an expectation, made the outcome `expected`
 
 
 @dataclass
 class RunInfo:
+    """Where and how a run happened."""
+
     # Always target, chip, torch, torch_npu, cann, backend, level, seed and precision; "none" where one does not apply.
     environment: dict[str, str]
     # What took the place of Ascend hardware or of a backend, in words. Empty on real hardware.
@@ -81,12 +100,14 @@ class RunInfo:
 
 @dataclass
 class Run:
+    """Everything that the journal holds. All reports are made from it."""
+
     info: RunInfo
     selected: list[str] = field(default_factory=list)
     results: dict[str, Result] = field(default_factory=dict)
     attempts: dict[str, Result] = field(default_factory=dict)  # first failures whose rerun has not ended
     problems: list[str] = field(default_factory=list)  # these fail the run and belong to no test: a retired card
-    notices: list[str] = field(default_factory=list)  # worth reading, but no failure: an entry that matched nothing
+    notices: list[str] = field(default_factory=list)  # not failures, such as an entry that matched nothing
     finished: bool = False  # the run reached its end, rather than being interrupted or killed
 
     @property

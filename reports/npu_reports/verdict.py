@@ -4,34 +4,11 @@ from __future__ import annotations
 
 import dataclasses
 
-from npu_reports.outcomes import Outcome
+from npu_reports.outcomes import SEVERITY, Outcome
 from npu_reports.records import Result, Run, RunInfo
 from npu_reports.utils.text import one_line
 
 UNVERIFIED = "The body of this test has never been executed by pytest-npu's authors, so the fault may be the test's."
-
-# A test, or a cell of the page, shows its gravest outcome. Wrong values rank high, so that no known error hides one.
-_MILDEST_FIRST = (
-    Outcome.SKIPPED,
-    Outcome.PASS,
-    Outcome.EXPECTED,
-    Outcome.NOT_RUN,
-    Outcome.UNEXPECTED_PASS,
-    Outcome.FLAKY,
-    Outcome.IMPRECISE,
-    Outcome.NOT_COMPILED,
-    Outcome.UNSUPPORTED,
-    Outcome.LEAK,
-    Outcome.FAIL,
-    Outcome.ERROR_EAGER,
-    Outcome.ERROR_COMPILED,
-    Outcome.TIMEOUT,
-    Outcome.CRASH,
-    Outcome.WRONG_EAGER,
-    Outcome.WRONG_COMPILED,
-    Outcome.DEVICE_LOST,
-)
-SEVERITY = {outcome: rank for rank, outcome in enumerate(_MILDEST_FIRST)}
 
 
 def worse(first: Result, second: Result) -> Result:

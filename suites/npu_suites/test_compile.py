@@ -11,13 +11,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from npu_conformance.cases import Case
-from npu_conformance.check.checker import Checker
-from npu_conformance.check.compare import Compare
+from npu_conformance import Case, Checker, Compare, recording
 from npu_conformance.dtypes import FLOATS
-from npu_conformance.torch_internals.inductor import recording
 from npu_suites.helpers.compile_patterns import PATTERNS
-from npu_suites.helpers.levels import full, names, parametrize_with_dtype, standard
+from npu_suites.helpers.levels import full, marker_arguments, names, parametrize_with_dtype, standard
 from npu_suites.helpers.training import NETWORKS, check_training, loss_of
 from pytest_npu import npu_settings
 
@@ -25,7 +22,6 @@ pytestmark = pytest.mark.compile
 
 Compile = Callable[..., Any]
 _SMOKE_PATTERNS = {("mul_sub", "float32"), ("mul_sub", "float16"), ("rms_norm_weight_gradient", "bfloat16")}
-_USUAL_DTYPES = {"test_pattern": ("float32", "float16"), "test_pattern_gradients": ("bfloat16",)}
 
 
 @pytest.fixture
@@ -37,15 +33,15 @@ def deterministic_algorithms() -> Iterator[Callable[[bool], None]]:
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     """Below the full level, a pattern is compiled in its usual dtypes alone, unless others are asked for."""
-    usual = _USUAL_DTYPES.get(metafunc.function.__name__)
-    if usual is None:
+    marked = marker_arguments(metafunc, "compile")
+    if not marked:
         return
     asked = npu_settings(metafunc.config).dtypes
 
     def level(name: str, dtype: str) -> Any:
-        if metafunc.function is test_pattern and (name, dtype) in _SMOKE_PATTERNS:
+        if (name, dtype) in marked.get("smoke", ()):
             return ()
-        return standard if asked or dtype in usual else full
+        return standard if asked or dtype in marked["usual_dtypes"] else full
 
     pairs = [
         pytest.param(name, getattr(torch, dtype), id=f"{name}-{dtype}", marks=level(name, dtype))
@@ -59,11 +55,13 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 # Fusion
 
 
+@pytest.mark.compile(usual_dtypes=("float32", "float16"), smoke=_SMOKE_PATTERNS)
 def test_pattern(npu_checker: Checker, pattern: str, npu_dtype: torch.dtype, npu_backend: str) -> None:
     """Operators that are right alone are right when fused."""
     npu_checker.check(*PATTERNS[pattern].cases(npu_dtype))
 
 
+@pytest.mark.compile(usual_dtypes=("bfloat16",))
 def test_pattern_gradients(npu_checker: Checker, pattern: str, npu_dtype: torch.dtype, npu_backend: str) -> None:
     npu_checker.check(*PATTERNS[pattern].cases(npu_dtype, gradients=True))
 

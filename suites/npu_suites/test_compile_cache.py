@@ -9,10 +9,7 @@ import pytest
 import torch
 from torch import Tensor
 
-from npu_conformance.check.checker import Checker
-from npu_conformance.execute.fresh_process import call_fresh
-from npu_conformance.targets import Target
-from npu_conformance.torch_internals.inductor import USING_THE_CACHE, caches_allowed, recording, require_inductor
+from npu_conformance import USING_THE_CACHE, Checker, Target, caches_allowed, call_fresh, recording, require_inductor
 from npu_suites.helpers.levels import names, standard
 
 pytestmark = pytest.mark.compile

@@ -10,11 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from npu_conformance.check.compare import Compare
-from npu_conformance.execute.fresh_process import call_fresh
-from npu_conformance.targets import Target
-from npu_conformance.targets.ascend import features
-from npu_conformance.torch_internals.inductor import recording, require_inductor
+from npu_conformance import Compare, Target, call_fresh, features, recording, require_inductor
 from npu_suites.helpers.levels import standard
 
 pytestmark = [pytest.mark.compile, standard]

@@ -8,12 +8,8 @@ from __future__ import annotations
 import pytest
 import torch
 
-from npu_conformance.errors import CheckFailed, with_root_cause
-from npu_conformance.targets import Target
-from npu_conformance.targets.ascend import features
-from npu_conformance.torch_internals import dynamo
+from npu_conformance import CheckFailed, Outcome, Target, features, forget_compiled_code, with_root_cause
 from npu_reports.defects import PROGRAM_PREAMBLE, Defect, shipped_defects
-from npu_reports.outcomes import Outcome
 from npu_suites.helpers.levels import full
 from pytest_npu import npu_settings
 
@@ -44,7 +40,7 @@ def test_compiled(npu_target: Target, npu_device: torch.device, defect: Defect, 
     try:
         run_program(npu_target, npu_device, defect, Outcome.WRONG_COMPILED, Outcome.ERROR_COMPILED)
     finally:
-        dynamo.forget_compiled_code()
+        forget_compiled_code()
 
 
 def run_program(target: Target, device: torch.device, defect: Defect, wrong: Outcome, raised: Outcome) -> None:

@@ -13,16 +13,24 @@ import torch
 from hypothesis import strategies as st
 from hypothesis.strategies import SearchStrategy
 
-from npu_conformance import dtypes, strategies
-from npu_conformance.cases import Case
-from npu_conformance.check.checker import Checker
-from npu_conformance.check.property_search import Search
-from npu_conformance.check.round_trip import read, require_same, require_same_values, significant_strides, snapshot
-from npu_conformance.execute.inputs import CPU, storage_identity, whole_storage
+from npu_conformance import (
+    CPU,
+    Case,
+    Checker,
+    Search,
+    Target,
+    dtypes,
+    formats,
+    lazy_tensors,
+    require_same,
+    require_same_values,
+    round_trip,
+    snapshot,
+    storage_identity,
+    strategies,
+    whole_storage,
+)
 from npu_conformance.strategies import Dense, Layout, Values, View
-from npu_conformance.targets import Target
-from npu_conformance.targets.ascend import formats as ascend_formats
-from npu_conformance.torch_internals import lazy_tensors
 from npu_suites.helpers.levels import standard
 from npu_suites.helpers.properties import Palette, palette_for, private_formats_allowed, search_for
 
@@ -59,7 +67,10 @@ class Copy:
         destination.copy_(source, non_blocking=self.non_blocking)
         for device in set(ends) - {CPU}:
             target.synchronize(device)
-        return {"destination's storage": read(whole_storage(destination)), "source's": read(whole_storage(source))}
+        return {
+            "destination's storage": round_trip.read(whole_storage(destination)),
+            "source's": round_trip.read(whole_storage(source)),
+        }
 
 
 def check_copy(target: Target, ends: Ends, copy: Copy) -> None:
@@ -197,7 +208,7 @@ KEEP_STRIDES: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
 def test_permuted_tensor_keeps_its_strides(npu_device: torch.device, operation: str) -> None:
     """The default memory format is `preserve_format`."""
     tensor = Dense((2, 3, 4), order=(2, 0, 1)).build(npu_device)
-    assert significant_strides(KEEP_STRIDES[operation](tensor)) == tensor.stride()
+    assert round_trip.significant_strides(KEEP_STRIDES[operation](tensor)) == tensor.stride()
 
 
 TO_ITSELF: dict[str, Callable[..., torch.Tensor]] = {
@@ -251,6 +262,6 @@ def test_cast_to_a_private_format(npu_device: torch.device, source: str) -> None
     shape, view = OF_A_MATRIX[source]
     matrix = Dense(shape, Values(torch.float16))
     with private_formats_allowed():
-        cast = ascend_formats.cast(view(matrix.build(npu_device)), "FRACTAL_NZ")
-        assert ascend_formats.format_of(cast) == "FRACTAL_NZ"
+        cast = formats.cast(view(matrix.build(npu_device)), "FRACTAL_NZ")
+        assert formats.format_of(cast) == "FRACTAL_NZ"
         require_same_values(cast, view(matrix.build(CPU)), "the cast")

@@ -12,8 +12,7 @@ from typing import Any
 import pytest
 import torch
 
-from npu_conformance.execute.fresh_process import run_fresh
-from npu_conformance.targets import Target
+from npu_conformance import Target, run_fresh
 from npu_suites.helpers.cards import SPELLINGS, accelerator_module
 from npu_suites.helpers.levels import standard
 

@@ -10,7 +10,7 @@ import torch
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
-from npu_conformance.targets import Target
+from npu_conformance import Target
 from npu_suites.helpers.cards import accelerator_module
 from npu_suites.helpers.levels import names, standard
 

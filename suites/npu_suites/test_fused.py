@@ -7,12 +7,9 @@ from typing import Any
 import pytest
 import torch
 
-from npu_conformance.check.checker import Checker
-from npu_conformance.targets import Target
-from npu_conformance.targets.ascend import features
-from npu_conformance.utils.trees import map_leaves
+from npu_conformance import Checker, Target, features, map_leaves
 from npu_suites.helpers.fused_calls import CALLS, FusedCall
-from npu_suites.helpers.levels import full, parametrize_with_dtype, standard
+from npu_suites.helpers.levels import compiles, full, marker_arguments, parametrize_with_dtype, standard
 from pytest_npu import npu_settings
 
 pytestmark = pytest.mark.fused
@@ -20,9 +17,9 @@ pytestmark = pytest.mark.fused
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     """Each operator's first call, in float16, comes one level before its others."""
-    name, asked = metafunc.function.__name__, npu_settings(metafunc.config).dtypes
+    asked, marked = npu_settings(metafunc.config).dtypes, marker_arguments(metafunc, "fused")
     first_calls = {call.operator: call for call in reversed(CALLS)}
-    early, late = ([], [standard]) if name == "test_eager" else ([standard], [full if "compiled" in name else standard])
+    early, late = [] if marked.get("smoke") else [standard], [full if compiles(metafunc) else standard]
     parameters = [
         pytest.param(
             call,
@@ -34,7 +31,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
             ],
         )
         for call in CALLS
-        if call.trains or "gradients" not in name
+        if call.trains or not marked.get("gradients")
         for dtype in call.dtypes
         if not asked or dtype in asked
     ]
@@ -46,10 +43,12 @@ def _operator_exists(npu_target: Target, call: FusedCall) -> None:
     features.require(npu_target, features.operator(call.operator), features.FUSED_KERNELS)
 
 
+@pytest.mark.fused(smoke=True)
 def test_eager(npu_checker: Checker, call: FusedCall, npu_dtype: torch.dtype) -> None:
     npu_checker.check([call.case(npu_dtype)])
 
 
+@pytest.mark.fused(gradients=True)
 def test_eager_gradients(npu_checker: Checker, call: FusedCall, npu_dtype: torch.dtype) -> None:
     npu_checker.check([call.case(npu_dtype, gradients=True)])
 
@@ -73,5 +72,6 @@ def test_compiled(npu_checker: Checker, call: FusedCall, npu_dtype: torch.dtype,
     npu_checker.check([call.case(npu_dtype)])
 
 
+@pytest.mark.fused(gradients=True)
 def test_compiled_gradients(npu_checker: Checker, call: FusedCall, npu_dtype: torch.dtype, npu_backend: str) -> None:
     npu_checker.check([call.case(npu_dtype, gradients=True)])

@@ -9,20 +9,7 @@ import pytest
 import torch
 from torch import Tensor
 
-from npu_conformance.cases import Case
-from npu_conformance.check.checker import Checker
-from npu_conformance.check.compare import Compare
-from npu_conformance.execute.graph_capture import (
-    CALLS_UNTIL_STEADY,
-    CAPTURE,
-    REPLAY,
-    Replayer,
-    graph_class,
-    graph_events,
-    reduce_overhead,
-    require_capturing_backend,
-)
-from npu_conformance.targets import Target
+from npu_conformance import Case, Checker, Compare, Target, graph_capture
 from npu_suites.helpers.levels import standard
 from npu_suites.helpers.training import check_training, loss_of
 
@@ -42,12 +29,12 @@ def pair(shape: tuple[int, ...] = SHAPE) -> tuple[Tensor, Tensor]:
 
 @pytest.fixture
 def overhead(npu_target: Target, npu_backend: str) -> dict[str, Any]:
-    return reduce_overhead(npu_target, npu_backend)
+    return graph_capture.reduce_overhead(npu_target, npu_backend)
 
 
 @pytest.fixture
 def capturing(npu_target: Target, npu_backend: str) -> None:
-    require_capturing_backend(npu_target, npu_backend)
+    graph_capture.require_capturing_backend(npu_target, npu_backend)
 
 
 # reduce-overhead
@@ -56,33 +43,33 @@ def capturing(npu_target: Target, npu_backend: str) -> None:
 def test_new_inputs_give_new_results(npu_compare: Compare, overhead: dict[str, Any]) -> None:
     """Through warm-up, capture and replay. This holds on a target that captures nothing, too."""
     compare = npu_compare.using(**overhead)
-    for _ in range(CALLS_UNTIL_STEADY + 2):
+    for _ in range(graph_capture.CALLS_UNTIL_STEADY + 2):
         compare(mul_sub, *pair())
 
 
 @pytest.mark.usefixtures("capturing")
 def test_captures_once_and_then_replays(npu_target: Target, npu_compare: Compare, overhead: dict[str, Any]) -> None:
     compare = npu_compare.using(**overhead)
-    with graph_events(npu_target) as beginning:
-        for _ in range(CALLS_UNTIL_STEADY):
+    with graph_capture.graph_events(npu_target) as beginning:
+        for _ in range(graph_capture.CALLS_UNTIL_STEADY):
             compare(mul_sub, *pair())
-    with graph_events(npu_target) as steady:
+    with graph_capture.graph_events(npu_target) as steady:
         for _ in range(3):
             compare(mul_sub, *pair())
-    assert CAPTURE in beginning
-    assert steady == [REPLAY] * 3
+    assert graph_capture.CAPTURE in beginning
+    assert steady == [graph_capture.REPLAY] * 3
 
 
 @standard
 @pytest.mark.usefixtures("capturing")
 def test_each_shape_keeps_its_graph(npu_target: Target, npu_compare: Compare, overhead: dict[str, Any]) -> None:
     compare, shapes = npu_compare.using(dynamic=True, **overhead), [(5, 33), (9, 17)]
-    for shape in shapes * CALLS_UNTIL_STEADY:
+    for shape in shapes * graph_capture.CALLS_UNTIL_STEADY:
         compare(mul_sub, *pair(shape))
-    with graph_events(npu_target) as steady:
+    with graph_capture.graph_events(npu_target) as steady:
         for shape in shapes * 2:
             compare(mul_sub, *pair(shape))
-    assert steady == [REPLAY] * 4
+    assert steady == [graph_capture.REPLAY] * 4
 
 
 @standard
@@ -100,7 +87,7 @@ def test_an_input_that_is_written_to(npu_compare: Compare, overhead: dict[str, A
         return total.add_(x) * 2
 
     compare = npu_compare.using(**overhead)
-    for _ in range(CALLS_UNTIL_STEADY + 2):
+    for _ in range(graph_capture.CALLS_UNTIL_STEADY + 2):
         compare(accumulate, *pair())
 
 
@@ -115,7 +102,7 @@ def test_one_graph_feeds_another(npu_compare: Compare, overhead: dict[str, Any])
         return middle, (middle + y).square()
 
     compare = npu_compare.using(**{**overhead, "fullgraph": False})
-    for _ in range(CALLS_UNTIL_STEADY + 2):
+    for _ in range(graph_capture.CALLS_UNTIL_STEADY + 2):
         compare(chain, *pair())
 
 
@@ -125,9 +112,9 @@ def test_training_steps(
     npu_target: Target, npu_checker: Checker, npu_compile: Compile, overhead: dict[str, Any]
 ) -> None:
     """Replayed forward and backward passes see the weights that the optimizer has changed."""
-    with graph_events(npu_target) as events:
+    with graph_capture.graph_events(npu_target) as events:
         check_training(npu_checker, "perceptron", "sgd", steps=4, compiled_loss=npu_compile(loss_of, **overhead))
-    assert events[-4:] == [REPLAY] * 4
+    assert events[-4:] == [graph_capture.REPLAY] * 4
 
 
 # Capture by hand
@@ -140,7 +127,7 @@ def check_replays(checker: Checker, replay: Callable[..., Tensor], reference: Ca
 
 @pytest.fixture
 def example(npu_target: Target, npu_device: torch.device) -> list[Tensor]:
-    graph_class(npu_target)
+    graph_capture.graph_class(npu_target)
     return [tensor.to(npu_device) for tensor in pair()]
 
 
@@ -148,7 +135,7 @@ def test_replay(npu_target: Target, npu_checker: Checker, example: list[Tensor])
     def layer(x: Tensor, weight: Tensor) -> Tensor:
         return (x @ weight.t().contiguous()).softmax(-1) + torch.zeros_like(x)
 
-    check_replays(npu_checker, Replayer(npu_target, layer, *example), layer)
+    check_replays(npu_checker, graph_capture.Replayer(npu_target, layer, *example), layer)
 
 
 def test_replay_with_a_side_stream(npu_target: Target, npu_checker: Checker, example: list[Tensor]) -> None:
@@ -165,12 +152,14 @@ def test_replay_with_a_side_stream(npu_target: Target, npu_checker: Checker, exa
         main.wait_stream(side)
         return product + difference
 
-    check_replays(npu_checker, Replayer(npu_target, forked, *example), lambda x, y: (x + y) * y + ((x + y) - x))
+    check_replays(
+        npu_checker, graph_capture.Replayer(npu_target, forked, *example), lambda x, y: (x + y) * y + ((x + y) - x)
+    )
 
 
 @standard
 def test_work_is_done_by_replay_and_not_by_capture(npu_target: Target, npu_device: torch.device) -> None:
-    graph, count = graph_class(npu_target)(), torch.zeros(4, device=npu_device).add_(1)
+    graph, count = graph_capture.graph_class(npu_target)(), torch.zeros(4, device=npu_device).add_(1)
     with npu_target.module.graph(graph):
         count.add_(1)
     assert count.tolist() == [1] * 4
@@ -182,7 +171,7 @@ def test_work_is_done_by_replay_and_not_by_capture(npu_target: Target, npu_devic
 @standard
 def test_a_graph_keeps_its_memory(npu_target: Target, npu_checker: Checker, example: list[Tensor]) -> None:
     """Its intermediate results were freed during capture, yet that memory is neither released nor handed out."""
-    replay = Replayer(npu_target, mul_sub, *example)
+    replay = graph_capture.Replayer(npu_target, mul_sub, *example)
     npu_target.empty_cache()
     bystanders = [torch.ones_like(example[0]) for _ in range(8)]
     check_replays(npu_checker, replay, mul_sub)
@@ -191,6 +180,6 @@ def test_a_graph_keeps_its_memory(npu_target: Target, npu_checker: Checker, exam
 
 @standard
 def test_graphs_that_share_a_pool(npu_target: Target, npu_checker: Checker, example: list[Tensor]) -> None:
-    first = Replayer(npu_target, mul_sub, *example)
-    second = Replayer(npu_target, torch.add, *example, pool=first.graph.pool())
+    first = graph_capture.Replayer(npu_target, mul_sub, *example)
+    second = graph_capture.Replayer(npu_target, torch.add, *example, pool=first.graph.pool())
     check_replays(npu_checker, lambda x, y: second(first(x, y), y), lambda x, y: mul_sub(x, y) + y)

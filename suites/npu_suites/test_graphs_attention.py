@@ -10,14 +10,17 @@ import pytest
 import torch
 from torch import Tensor
 
-from npu_conformance import fused_references
-from npu_conformance.check.checker import Checker
-from npu_conformance.check.compare import Compare
-from npu_conformance.execute.fresh_process import call_fresh
-from npu_conformance.execute.graph_capture import CALLS_UNTIL_STEADY, REPLAY, UPDATE, graph_events
-from npu_conformance.targets import Target, make_target
-from npu_conformance.targets.ascend import features
-from npu_conformance.torch_internals.inductor import require_inductor
+from npu_conformance import (
+    Checker,
+    Compare,
+    Target,
+    call_fresh,
+    features,
+    fused_references,
+    graph_capture,
+    make_target,
+    require_inductor,
+)
 from npu_suites.helpers.levels import standard
 
 pytestmark = [pytest.mark.graphs, standard]
@@ -59,33 +62,33 @@ def _updatable_graphs(npu_target: Target, npu_backend: str) -> None:
 def test_changing_lengths(npu_target: Target, npu_compare: Compare) -> None:
     """Each list comes often enough to be replayed, whether or not it gets a graph of its own."""
     step, every = decoder(npu_compare), [FIRST_LENGTHS, *LATER_LENGTHS]
-    for lengths in every * CALLS_UNTIL_STEADY:
+    for lengths in every * graph_capture.CALLS_UNTIL_STEADY:
         step(lengths)
-    with graph_events(npu_target) as events:
+    with graph_capture.graph_events(npu_target) as events:
         for lengths in every:
             step(lengths)
-    assert events.count(REPLAY) == len(every)
+    assert events.count(graph_capture.REPLAY) == len(every)
 
 
 def test_graph_key_is_reused(npu_target: Target, npu_compare: Compare) -> None:
     """New lengths update the graph that there is. A graph for each would mean that decoding never replays."""
     features.require(npu_target, features.GRAPH_KEY_REUSE)
     step = decoder(npu_compare)
-    for _ in range(CALLS_UNTIL_STEADY):
+    for _ in range(graph_capture.CALLS_UNTIL_STEADY):
         step(FIRST_LENGTHS)
-    with graph_events(npu_target) as events:
+    with graph_capture.graph_events(npu_target) as events:
         for lengths in LATER_LENGTHS:
             step(lengths)
-    assert sorted(events) == sorted([UPDATE, REPLAY] * len(LATER_LENGTHS))
+    assert sorted(events) == sorted([graph_capture.UPDATE, graph_capture.REPLAY] * len(LATER_LENGTHS))
 
 
 def events_of_a_steady_step(backend: str, precision: str, seed: int) -> list[str]:
     torch.manual_seed(seed)
     target = make_target("ascend", {})
     step = decoder(Compare(Checker(target, target.devices()[0], backend, precision)))
-    for lengths in [FIRST_LENGTHS, LATER_LENGTHS[0]] * CALLS_UNTIL_STEADY:
+    for lengths in [FIRST_LENGTHS, LATER_LENGTHS[0]] * graph_capture.CALLS_UNTIL_STEADY:
         step(lengths)
-    with graph_events(target) as events:
+    with graph_capture.graph_events(target) as events:
         step(FIRST_LENGTHS)
     return events
 
@@ -94,7 +97,7 @@ def test_update_comes_before_a_blocking_replay(npu_target: Target, npu_checker: 
     """The graph waits for its update, so a launch that blocks until the graph ends would never return."""
     given = npu_checker.backend, npu_checker.precision, npu_seed
     events = call_fresh(npu_target, events_of_a_steady_step, *given, environment={"ASCEND_LAUNCH_BLOCKING": "1"})
-    assert events == [UPDATE, REPLAY]
+    assert events == [graph_capture.UPDATE, graph_capture.REPLAY]
 
 
 def test_update_comes_after_an_asynchronous_replay(npu_target: Target, npu_checker: Checker, npu_seed: int) -> None:
@@ -102,4 +105,4 @@ def test_update_comes_after_an_asynchronous_replay(npu_target: Target, npu_check
     features.require(npu_target, features.DEFERRED_GRAPH_UPDATES)
     given = npu_checker.backend, npu_checker.precision, npu_seed
     events = call_fresh(npu_target, events_of_a_steady_step, *given, environment={"ASCEND_LAUNCH_BLOCKING": None})
-    assert events == [REPLAY, UPDATE]
+    assert events == [graph_capture.REPLAY, graph_capture.UPDATE]

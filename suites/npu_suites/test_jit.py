@@ -10,11 +10,8 @@ import pytest
 import torch
 from torch import Tensor
 
-from npu_conformance.cases import Case
-from npu_conformance.check.checker import Checker
-from npu_conformance.check.round_trip import require_same_values
+from npu_conformance import Case, Checker, require_same_values, torchscript
 from npu_conformance.dtypes import FLOATS
-from npu_conformance.torch_internals import torchscript
 from npu_suites.helpers.levels import standard
 
 pytestmark = [pytest.mark.jit, pytest.mark.filterwarnings("ignore:.*torch.jit.*deprecated")]

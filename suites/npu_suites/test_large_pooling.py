@@ -12,8 +12,7 @@ import pytest
 import torch
 from torch.nn import functional
 
-from npu_conformance.errors import CheckFailed
-from npu_reports.outcomes import Outcome
+from npu_conformance import CheckFailed, Outcome
 from npu_suites.helpers.large_sizes import gated, require
 
 pytestmark = pytest.mark.large

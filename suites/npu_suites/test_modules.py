@@ -5,10 +5,10 @@ from __future__ import annotations
 import pytest
 import torch
 
-from npu_conformance.check.checker import Checker
+from npu_conformance import Checker
 from npu_conformance.dtypes import FLOATS
-from npu_conformance.operators.module_database import ModuleKind, all_modules
-from npu_suites.helpers.levels import parametrize_with_dtype
+from npu_conformance.operators import ModuleKind, all_modules
+from npu_suites.helpers.levels import compiles, parametrize_with_dtype
 from pytest_npu import npu_settings
 
 pytestmark = [pytest.mark.modules, pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")]
@@ -21,7 +21,7 @@ _COMPILED_SAMPLES = {"standard": 2, "full": 12}
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
-    settings, compiled = npu_settings(metafunc.config), "compiled" in metafunc.function.__name__
+    settings, compiled = npu_settings(metafunc.config), compiles(metafunc)
     everything = settings.reaches("full" if compiled else "standard")
     parameters = [
         pytest.param(kind, getattr(torch, dtype), id=f"{kind.name}-{dtype}", marks=pytest.mark.npu_operator(kind.name))

@@ -11,8 +11,7 @@ import pytest
 import torch
 from torch import Tensor, nn
 
-from npu_conformance.cases import Case
-from npu_conformance.check.checker import Checker
+from npu_conformance import Case, Checker
 from npu_conformance.dtypes import FLOATS
 from npu_suites.helpers.levels import names, standard
 from npu_suites.helpers.training import NETWORKS, OPTIMIZERS, check_training, loss_of

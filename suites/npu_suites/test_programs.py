@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import pytest
 
-from npu_conformance.check.checker import Checker
+from npu_conformance import Checker
 from npu_conformance.programs import THEMES, Fuzzer, fixed_programs
 from npu_suites.helpers.levels import full, standard
 from pytest_npu import npu_settings

@@ -19,15 +19,19 @@ import pytest
 import torch
 from hypothesis import strategies as st
 
-from npu_conformance import strategies
-from npu_conformance.check.property_search import Search
-from npu_conformance.check.round_trip import read, require_same, snapshot
-from npu_conformance.execute.fresh_process import run_fresh
-from npu_conformance.execute.inputs import CPU
+from npu_conformance import (
+    CPU,
+    Search,
+    Target,
+    formats,
+    lazy_tensors,
+    require_same,
+    round_trip,
+    run_fresh,
+    snapshot,
+    strategies,
+)
 from npu_conformance.strategies import Dense, Values
-from npu_conformance.targets import Target
-from npu_conformance.targets.ascend import formats as ascend_formats
-from npu_conformance.torch_internals import lazy_tensors
 from npu_suites.helpers.levels import standard
 from npu_suites.helpers.properties import Palette, palette_for, private_formats_allowed, search_for
 from npu_suites.helpers.serialization_payloads import PAYLOADS, REMADE
@@ -247,7 +251,7 @@ def private_formats(npu_target: Target) -> Iterator[None]:
 
 @standard
 @pytest.mark.parametrize("route", [ZIP, File(location="cpu_string"), LEGACY, PICKLE, DEEPCOPY], ids=str)
-@pytest.mark.parametrize("format", ascend_formats.FORMATS)
+@pytest.mark.parametrize("format", formats.FORMATS)
 def test_private_format(
     private_formats: None,
     search: Search,
@@ -261,16 +265,16 @@ def test_private_format(
 
     def check(example: tuple[Dense, bool]) -> None:
         recipe, requires_grad = example
-        tensor = ascend_formats.cast(recipe.build(npu_device), format).requires_grad_(requires_grad)
-        assert ascend_formats.format_of(tensor) == format
+        tensor = formats.cast(recipe.build(npu_device), format).requires_grad_(requires_grad)
+        assert formats.format_of(tensor) == format
         returned = route.trip(tensor, npu_device, tmp_path)
         expected = snapshot(recipe.build(CPU).requires_grad_(requires_grad))
         expected["it"]["device"] = str(LOCATIONS[route.location].destination(npu_device, npu_device))
         require_same(snapshot(returned), expected, f"after {route}")
         if route is ZIP:
-            assert ascend_formats.format_of(returned) == format
+            assert formats.format_of(returned) == format
 
-    rank = ascend_formats.FORMATS[format][1]
+    rank = formats.FORMATS[format][1]
     dtypes = palette.dtypes((torch.float16, torch.float32))
     first = Values(dtypes[0])
     recipes = st.builds(Dense, strategies.shapes(rank, rank, empty=False), palette.values(dtypes, ("ordinary",)))
@@ -282,9 +286,9 @@ def test_private_format_in_a_fresh_process(
     private_formats: None, npu_target: Target, npu_device: torch.device, tmp_path: Path
 ) -> None:
     """There no operator has been compiled yet, and the chip's own default says whether such formats are allowed."""
-    recipes = {name: Dense((17, 3, 2, 2, 2)[:rank]) for name, (_, rank) in ascend_formats.FORMATS.items()}
+    recipes = {name: Dense((17, 3, 2, 2, 2)[:rank]) for name, (_, rank) in formats.FORMATS.items()}
     path = tmp_path / "saved.pt"
-    torch.save({name: ascend_formats.cast(recipe.build(npu_device), name) for name, recipe in recipes.items()}, path)
+    torch.save({name: formats.cast(recipe.build(npu_device), name) for name, recipe in recipes.items()}, path)
     [found] = run_fresh(npu_target, LOAD_EACH, {"paths": [str(path)], "pickle": False, "arguments": {}})
     expected = snapshot({name: recipe.build(npu_device) for name, recipe in recipes.items()})
     require_same(found, expected, "in a fresh process")
@@ -294,9 +298,9 @@ def test_private_format_in_a_fresh_process(
 @pytest.mark.parametrize("requires_grad", [False, True], ids=["frozen", "requires_grad"])
 def test_file_of_an_old_release(npu_device: torch.device, tmp_path: Path, requires_grad: bool) -> None:
     """What torch_npu wrote before 2.1 still loads onto the card."""
-    if absence := ascend_formats.absence():
+    if absence := formats.absence():
         pytest.skip(absence)
     tensor = Dense((2, 3)).build(CPU).requires_grad_(requires_grad)
-    loaded: Any = ZIP.trip(ascend_formats.SavedByOldRelease(tensor), npu_device, tmp_path)
+    loaded: Any = ZIP.trip(formats.SavedByOldRelease(tensor), npu_device, tmp_path)
     assert (loaded.device, loaded.requires_grad) == (npu_device, requires_grad)
-    assert torch.equal(read(loaded), tensor)
+    assert torch.equal(round_trip.read(loaded), tensor)

@@ -9,25 +9,24 @@ import pytest
 import torch
 from torch import Tensor
 
-from npu_conformance.execute.fresh_process import call_fresh, run_fresh
-from npu_conformance.targets import Target
-from npu_conformance.targets.ascend import features, loading
-from npu_conformance.targets.ascend.backends import wheel_name
-from npu_conformance.targets.ascend.loading import AUTOLOAD_VARIABLE, BACKEND_VARIABLE
-from npu_conformance.torch_internals.inductor import recording, require_inductor
+from npu_conformance import Target, call_fresh, features, loading, recording, require_inductor, run_fresh
 from npu_suites.helpers.levels import names, standard
 
 pytestmark = pytest.mark.startup
 
 # Not `npu_backend`: loading a backend needs no toolchain, so these tests do not wait for a preflight.
 LOADED_LATE = ("triton", "ascendc", "triton_experimental")
-PLAIN = {BACKEND_VARIABLE: None, AUTOLOAD_VARIABLE: None, "TORCH_WARM_POOL": None, "TORCHINDUCTOR_COMPILE_THREADS": "1"}
+PLAIN = {
+    loading.BACKEND_VARIABLE: None,
+    loading.AUTOLOAD_VARIABLE: None,
+    "TORCH_WARM_POOL": None,
+    "TORCHINDUCTOR_COMPILE_THREADS": "1",
+}
 
 
 def first_compile(target: Target, backend: str, *arguments: Any, **variables: str | None) -> dict[str, Any]:
     features.require(target, features.LAZY_SET_UP, features.backend(backend))
-    given = wheel_name(backend), *arguments
-    return dict(call_fresh(target, loading.compile_once, *given, environment={**PLAIN, **variables}))
+    return dict(call_fresh(target, loading.compile_once, backend, *arguments, environment={**PLAIN, **variables}))
 
 
 # Importing
@@ -72,7 +71,7 @@ def test_import_order_does_not_matter(npu_target: Target, npu_device: torch.devi
 @standard
 def test_importing_torch_is_enough(npu_target: Target, npu_device: torch.device) -> None:
     features.require(npu_target, features.AUTOLOAD)
-    check_device_works(npu_target, npu_device, "import torch", **{AUTOLOAD_VARIABLE: None})
+    check_device_works(npu_target, npu_device, "import torch", **{loading.AUTOLOAD_VARIABLE: None})
 
 
 @standard
@@ -80,7 +79,7 @@ def test_import_after_the_compiler_with_autoload_off(npu_target: Target, npu_dev
     """torch_npu then finds Dynamo and Inductor loaded already, which it otherwise waits for."""
     features.require(npu_target, features.AUTOLOAD)
     imports = f"import torch._inductor.compile_fx\n{npu_target.import_source}"
-    check_device_works(npu_target, npu_device, imports, **{AUTOLOAD_VARIABLE: "0"})
+    check_device_works(npu_target, npu_device, imports, **{loading.AUTOLOAD_VARIABLE: "0"})
 
 
 def check_device_works(target: Target, device: torch.device, imports: str, **variables: str | None) -> None:
@@ -98,7 +97,7 @@ def test_import_leaves_autoload_on(npu_target: Target, first: str) -> None:
     """torch_npu turns it off while it loads. If it stayed off, child processes would have no NPU."""
     features.require(npu_target, features.LAZY_SET_UP)
     source = f"import os, {first}, torch_npu; answer(os.environ.get(given, '1'))"
-    assert run_fresh(npu_target, source, AUTOLOAD_VARIABLE, environment=PLAIN, imports=False) == "1"
+    assert run_fresh(npu_target, source, loading.AUTOLOAD_VARIABLE, environment=PLAIN, imports=False) == "1"
 
 
 # The first compile
@@ -142,7 +141,7 @@ def test_backend_is_selected_before_shape_handling(npu_target: Target) -> None:
 )
 def test_environment_is_restored(npu_target: Target, before: str | None, fails: str) -> None:
     """The backend's name is in the environment during its compile only, or it would choose for the next one too."""
-    seen = first_compile(npu_target, "ascendc", None, fails, **{BACKEND_VARIABLE: before})
+    seen = first_compile(npu_target, "ascendc", None, fails, **{loading.BACKEND_VARIABLE: before})
     assert seen["raised"] == bool(fails)
     assert seen[fails or "compiling"]["environment"][0] == "ascendc"
     assert seen["called"]["environment"] == [before, "1"]
@@ -156,7 +155,7 @@ def test_compile_workers_leave_the_npu_alone(npu_target: Target, backend: str) -
     """They are forked from one process. If that has initialised the NPU, each dies when it touches torch.npu."""
     features.require(npu_target, features.BACKEND_OPTION, features.backend(backend))
     environment = {**PLAIN, "TORCHINDUCTOR_COMPILE_THREADS": "2"}
-    state = call_fresh(npu_target, loading.worker_after_first_compile, wheel_name(backend), environment=environment)
+    state = call_fresh(npu_target, loading.worker_after_first_compile, backend, environment=environment)
     assert state == {"initialised": False, "forked after initialisation": False}
 
 

@@ -4,13 +4,13 @@ import threading
 
 import pytest
 
-from npu_conformance.targets.memory_leases import DoesNotFit, Lease, Need, Room
+from npu_conformance.targets.memory_leases import DoesNotFit, FreeMemory, Lease, Need
 from npu_conformance.utils.byte_sizes import format_size, parse_size
 
 HOLDER = """
 import sys, pathlib
 from npu_conformance.targets.memory_leases import *
-lease = Lease(pathlib.Path(sys.argv[1]), [Need("card", "card", 7, lambda: Room(10, 10))])
+lease = Lease(pathlib.Path(sys.argv[1]), [Need("card", "card", 7, lambda: FreeMemory(10, 10))])
 lease.acquire(0)
 print(flush=True)
 input()
@@ -18,14 +18,14 @@ input()
 
 
 def need(size, resource="card", free=10):
-    return Need(resource, resource, size, lambda: Room(free, 10))
+    return Need(resource, resource, size, lambda: FreeMemory(free, 10))
 
 
 class Waiter(threading.Thread):
     def __init__(self, folder, *needs):
         super().__init__(daemon=True)
         self._polls = threading.Semaphore(0)
-        counted = Need("polls", "", 0, lambda: self._polls.release() or Room(0, 0))
+        counted = Need("polls", "", 0, lambda: self._polls.release() or FreeMemory(0, 0))
         self.lease = Lease(folder, [*needs, counted])
         self.start()
         self._polls.acquire()
@@ -79,7 +79,7 @@ def test_a_lease_dies_with_its_process(tmp_path):
 
 def test_memory_on_its_way_back_is_waited_for(tmp_path):
     free = iter([1, 1, 10])
-    Lease(tmp_path, [Need("card", "card", 7, lambda: Room(next(free), 10))]).acquire(patience=60)
+    Lease(tmp_path, [Need("card", "card", 7, lambda: FreeMemory(next(free), 10))]).acquire(patience=60)
     assert next(free, None) is None
 
 

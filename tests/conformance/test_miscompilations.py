@@ -44,11 +44,11 @@ DEFECTS = {
     ),
     "value": (permute_in_place, [(normal(4, 40), torch.tensor([3, 1]), torch.arange(40).roll(-1))], "compiled output"),
     "dtype": (torch.matmul, [(torch.ones(2, 1, 3).char(), torch.ones(2, 3, 2).char())], "has dtype torch.int64"),
-    "aliasing": (lambda x: x * torch.ones_like(x), [(normal(3),)], "shares storage with args[0]"),
+    "aliasing": (lambda x: x * torch.ones_like(x), [(normal(3),)], "is a view of args[0]"),
     "mutation": (shift, [(normal(6, 64),)], "args[0] after the call"),
     "later call": (clamp_to_scale, [(torch.arange(4.0), limit) for limit in (1.25, 2.25, 6.5)], "call 3 of"),
     "nan": (lambda x: x * 0, [(torch.tensor([1.0, torch.nan]),)], "NaN or infinity"),
-    "wrapping": (negated_twice_over, [(torch.tensor([5, 200], dtype=torch.uint8),)], "none may"),
+    "wrapping": (negated_twice_over, [(torch.tensor([5, 200], dtype=torch.uint8),)], "an exact match is required"),
 }
 
 

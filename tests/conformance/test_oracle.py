@@ -167,7 +167,7 @@ def test_the_cpus_own_answer_and_the_references_are_both_right(verdict):
 )
 def test_copies_casts_integers_and_booleans_are_exact(verdict, wrong, right, x):
     assert verdict(wrong, right, x) == "wrong-eager"
-    assert "none may" in str(verdict.failure)
+    assert "an exact match is required" in str(verdict.failure)
 
 
 @pytest.mark.parametrize(
@@ -178,9 +178,9 @@ def test_copies_casts_integers_and_booleans_are_exact(verdict, wrong, right, x):
         (lambda x: (x * 2).double(), lambda x: x * 2, "has dtype torch.float64"),
         (lambda x: (x * 2)[None], lambda x: x * 2, "has shape (1, 4)"),
         (lambda x: (x, x + 1), lambda x: x + 1, "returns ['output[0]', 'output[1]']"),
-        (lambda x: x, torch.clone, "shares storage with args[0], and should with nothing"),
-        (torch.clone, lambda x: x[:], "shares storage with nothing, and should with args[0]"),
-        (lambda x: (x + 1,) * 2, lambda x: (x + 1, x + 1), "output[1] shares storage with output[0]"),
+        (lambda x: x, torch.clone, "should be a copy, but is a view of args[0]"),
+        (torch.clone, lambda x: x[:], "should be a view of args[0], but is a copy"),
+        (lambda x: (x + 1,) * 2, lambda x: (x + 1, x + 1), "output[1] should be a copy, but is a view of output[0]"),
         (lambda x: x.mul_(2).clone(), lambda x: x * 2, "args[0] after the call"),
         (lambda x: (x * 2).sum(), lambda x: x.mul_(2).sum(), "args[0] after the call"),
         (lambda x: x.sum().item() + 0.01, lambda x: x.sum().item(), "outside the bound"),

@@ -19,6 +19,8 @@ from npu_reports.outcomes import Outcome
 
 BROKEN, FIXED = "2.10.0.post6", "2.10.0.post7"
 FROM_CONDA = ("python=3.11", "pytorch=2.10.0=cpu_generic*", "numpy", "pip")
+NEEDS = ("pytest", "pytest-xdist", "hypothesis", "junitparser", "expecttest", "packaging", "psutil", "pyyaml")
+NEEDS += ("defusedxml", "msgspec")
 CHECKOUT = Path(__file__).resolve().parents[2]
 THE_DEFECT = {
     "test_copy[pickle-tensor]",
@@ -35,11 +37,10 @@ def python_with_torch() -> Path:
         channel = ("--override-channels", "--channel=conda-forge")
         create = ("micromamba", "create", "--yes", "--quiet", f"--prefix={folder / 'env'}", *channel)
         run_step("Cannot install torch. This needs micromamba.", *create, *FROM_CONDA)
-        needs = ("pytest", "pytest-xdist", "hypothesis", "junitparser", "expecttest", "packaging", "psutil", "pyyaml")
         pip = (folder / "env/bin/python", "-m", "pip", "install", "--quiet")
-        run_step("Cannot install pytest.", *pip, f"--constraint={CHECKOUT / 'constraints.txt'}", *needs)
+        run_step("Cannot install pytest.", *pip, f"--constraint={CHECKOUT / 'constraints.txt'}", *NEEDS)
 
-    return cached("conda", FROM_CONDA, install) / "env/bin/python"
+    return cached("conda", (FROM_CONDA, NEEDS), install) / "env/bin/python"
 
 
 def smoke_outcomes(python: Path, version: str, report: Path) -> dict[str, Outcome]:

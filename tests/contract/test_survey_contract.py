@@ -27,7 +27,7 @@ assert "torch" not in sys.modules
 """
 AS_IF_BUILT_FOR_CUDA = """
 import os, sys
-if "npu_conformance.targets.ascend.survey" in sys.orig_argv:
+if any(argument.endswith("child.py") for argument in sys.orig_argv):
     os.environ["TORCH_DEVICE_BACKEND_AUTOLOAD"] = "0"
     import torch
     torch._C._get_accelerator = lambda *_: torch.device("cuda")

@@ -1,4 +1,4 @@
-"""The three-way check: reference, eager and compiled."""
+"""The three-way check: runs each case on the CPU, eagerly and compiled, and reports the differences."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import torch
 
 from npu_conformance.cases import Case, joined, named_arguments
+from npu_conformance.check.classify import Side, classify
 from npu_conformance.check.results import (
     CaseResults,
     ComparisonFailed,
@@ -19,15 +20,16 @@ from npu_conformance.check.results import (
     describe_inputs,
 )
 from npu_conformance.errors import CheckFailed, NotEmulated, OutsideLimits, first_line, with_root_cause
+from npu_conformance.execute.compiled import compile_for, with_own_code
 from npu_conformance.execute.inputs import Placement
-from npu_conformance.execute.outputs import Call, Runner, each_call, observe
+from npu_conformance.execute.outputs import Call, Runner, each_call, run_cases
 from npu_conformance.oracle.judge import Comparison, Oracle, stride_mismatches
 from npu_conformance.oracle.reference import CpuReference
-from npu_conformance.targets.base import Target
-from npu_conformance.torch_internals import dynamo
-from npu_reports.outcomes import Outcome
+from npu_conformance.targets import Target
+from npu_conformance.torch_internals.dynamo import CompileMonitor, why_not_compiled
+from npu_reports.outcomes import SEVERITY, Outcome
 from npu_reports.records import CaseFigures
-from npu_reports.verdict import SEVERITY
+from npu_reports.utils.text import first_lines
 
 PACK_SIZE = 32
 _OTHER_FINDINGS_SHOWN = 8
@@ -36,25 +38,29 @@ T = TypeVar("T")
 
 @dataclass
 class Evidence:
-    """What the checks of one test measured."""
+    """What the checks of one test measured. It goes into the test's result."""
 
     cases: list[CaseFigures] = field(default_factory=list)
-    kernels: int | None = None
-    fallback_kernels: int = 0
+    kernels: int | None = None  # None if nothing was compiled
+    fallback_kernels: int = 0  # written by another code generator, after the backend's own failed
     notes: list[str] = field(default_factory=list)
 
     def note(self, text: str) -> None:
         if text not in self.notes:
             self.notes.append(text)
 
-    def count_kernels(self, kernels: int, fallback_kernels: int = 0) -> None:
-        self.kernels = (self.kernels or 0) + kernels
-        self.fallback_kernels += fallback_kernels
+    def count_kernels(self, monitor: CompileMonitor, target: Target, backend: str) -> None:
+        self.kernels = (self.kernels or 0) + monitor.kernels(target.kernel_pattern(backend))
+        self.fallback_kernels += monitor.kernels(target.fallback_kernel_pattern(backend))
 
 
 @dataclass
 class Checker:
-    """Checks cases on one device. With no backend it checks eager mode alone. Each method raises CheckFailed."""
+    """Checks cases on one device. Each `check` method raises CheckFailed for the most severe failure.
+
+    With a backend, several cases share one compiled function, which is called a pack. With none, only eager mode is
+    checked. The only state is `evidence`, which collects the figures of every case.
+    """
 
     target: Target
     device: torch.device
@@ -62,43 +68,52 @@ class Checker:
     precision: str = "default"
     evidence: Evidence = field(default_factory=Evidence)
     pack_size: int = PACK_SIZE
-    dynamic: bool | None = False  # for torch.compile. Only with None or True may a column's shapes differ
-    confirms: bool = True  # a pack's first suspect is compiled again alone
+    dynamic: bool | None = False  # for torch.compile. The shapes in a column may differ only with None or True
+    confirms: bool = True  # the first wrong case of a pack is compiled again alone
+
+    def check(self, cases: Sequence[Case], *further_values: Sequence[Case | None]) -> None:
+        """Check cases. Each of `further_values` repeats some of them with other numbers, and reuses their kernels."""
+        self.check_columns([list(filter(None, column)) for column in zip(cases, *further_values, strict=True)])
+
+    def check_columns(self, columns: Sequence[Sequence[Case]]) -> None:
+        """Check columns. A column is a sequence of calls of one function, which share one compiled graph."""
+        self._conclude(*self._run(columns))
 
     def check_call(self, case: Case, compiled: Callable[..., Any] | None, how: Compilation | None) -> None:
         """Check one call of a function that the caller has compiled, and may have called before."""
         findings: list[Finding] = []
-        all_results = self._run_eager([case], findings)
-        if all_results and compiled:
-            all_results[0].compiled_with = how
+        checked = self._run_eager([case], findings)
+        if checked and compiled:
+            checked[0].compiled_with = how
             try:
-                self._run_compiled(all_results, each_call(compiled))
+                self._run_compiled(checked, each_call(compiled))
             except Exception as error:
-                findings.append(self._compiled_error(error, all_results[0]))
-        self._conclude(all_results, findings)
+                findings.append(self._finding(error, Side.COMPILED, checked[0].cpu_ref, how))
+        self._conclude(checked, findings)
 
-    def check(self, cases: Sequence[Case], *further_values: Sequence[Case | None]) -> None:
-        """Check cases, packed into few compiles.
-
-        Each of `further_values` repeats `cases`, or some of them, with other numbers, and reuses their kernels.
-        """
-        self.check_columns([list(filter(None, column)) for column in zip(cases, *further_values, strict=True)])
-
-    def check_columns(self, columns: Sequence[Sequence[Case]]) -> None:
-        """A column is the calls of one function, in order, which one compiled graph serves."""
-        self._conclude(*self._examine(columns))
+    def check_strides(self, cases: Sequence[Case]) -> None:
+        """Compare the strides of eager outputs with the CPU's, and nothing else."""
+        findings: list[Finding] = []
+        checked = self._run_eager(cases, findings)
+        for results in checked:
+            results.eager.comparison = Comparison(list(stride_mismatches(results.cpu_ref, results.eager.outputs)))
+        self._conclude(checked, findings)
 
     def findings(self, columns: Sequence[Sequence[Case]]) -> list[Finding]:
-        """As `check_columns`, for a caller that wants every failure."""
-        return self._failures(*self._examine(columns))
+        """As `check_columns`, but returns every failure."""
+        return self._failures(*self._run(columns))
 
     def pack_as_one_call(self, columns: Sequence[Sequence[Case]]) -> Finding | None:
-        """What compiled code gets wrong in this pack, in the form from which a repro script can be written."""
-        calls = [joined(cases) for cases in _turns(columns)]
+        """The compiled failure of this pack as a single case, from which a repro script can be written."""
+        calls = [joined(cases) for cases in _rows(columns)]
         findings = dataclasses.replace(self, evidence=Evidence()).findings([calls])
         return next((finding for finding in findings if finding.compiled_with), None)
 
-    def _examine(self, cases: Sequence[Sequence[Case]]) -> tuple[list[CaseResults], list[Finding]]:
+    @property
+    def _oracle(self) -> Oracle:
+        return Oracle(self.device, self.precision, self.target.reduced_precision())
+
+    def _run(self, cases: Sequence[Sequence[Case]]) -> tuple[list[CaseResults], list[Finding]]:
         findings: list[Finding] = []
         columns = list(filter(None, (self._run_eager(column, findings) for column in cases)))
         if self.backend:
@@ -106,48 +121,35 @@ class Checker:
                 self._check_pack(columns[start : start + self.pack_size], findings)
         return [results for column in columns for results in column], findings
 
-    def check_strides(self, cases: Sequence[Case]) -> None:
-        """Compare the strides of eager outputs with the CPU's, and nothing else."""
-        findings: list[Finding] = []
-        all_results = self._run_eager(cases, findings)
-        for results in all_results:
-            results.eager.comparison = Comparison(stride_mismatches(results.cpu_ref, results.eager.outputs))
-        self._conclude(all_results, findings)
-
-    @property
-    def _oracle(self) -> Oracle:
-        return Oracle(self.device, self.precision, self.target.reduced_precision())
-
     def _run_eager(self, cases: Sequence[Case], findings: list[Finding]) -> list[CaseResults]:
-        all_results = []
+        """The results of the cases that ran. Each other case adds to `findings`."""
+        checked = []
         for case in cases:
             try:
                 cpu_ref = CpuReference(case, self.device.type)
-            except CheckFailed as failure:
-                findings.append(Finding(failure.outcome, failure.summary, case.describe_inputs(), failure.__cause__))
+            except CheckFailed as error:
+                findings.append(Finding(case, error.outcome, error.summary, case.describe_inputs(), error.__cause__))
                 continue
             if limit := self._limit(cpu_ref):
-                findings.append(Finding(Outcome.SKIPPED, limit))
+                findings.append(Finding(case, Outcome.SKIPPED, limit))
                 continue
             try:
                 with self.target.raising_gaps():
-                    [seen] = observe([case], Placement(self.device), each_call(case.function))
-            except NotEmulated as gap:
-                findings.append(Finding(Outcome.SKIPPED, str(gap)))
+                    [outputs] = run_cases([case], Placement(self.device), each_call(case.function))
             except Exception as error:
-                unsupported = self.target.is_unsupported(error)
-                outcome = Outcome.UNSUPPORTED if unsupported else Outcome.ERROR_EAGER
-                findings.append(self._error(outcome, "eager mode", error, cpu_ref))
+                findings.append(self._finding(error, Side.EAGER, cpu_ref))
             else:
-                all_results.append(CaseResults(cpu_ref, RunResult(seen, self._oracle.judge(cpu_ref, seen))))
-        return all_results
+                checked.append(CaseResults(cpu_ref, RunResult(outputs, self._oracle.judge(cpu_ref, outputs))))
+        return checked
 
     def _limit(self, cpu_ref: CpuReference) -> str | None:
+        """The documented limit of the target that excludes this case."""
         arguments = [value for _, value in named_arguments(cpu_ref.case.args, cpu_ref.case.kwargs)]
-        returned = [
-            value for name, value in cpu_ref.cpu.values.items() if not isinstance(cpu_ref.cpu.outputs.get(name), str)
-        ]
-        for value in (*arguments, *returned):
+        returned = {key: value for key, value in cpu_ref.result.values.items() if not key.is_input}
+        for value in (
+            *arguments,
+            *(each for key, each in returned.items() if not cpu_ref.result.is_python_number(key)),
+        ):
             if isinstance(value, torch.Tensor):
                 limit = self.target.tensor_limit(value)
             elif isinstance(value, torch.dtype):
@@ -157,95 +159,88 @@ class Checker:
             if limit:
                 return limit
         limit = self.target.nonfinite_limit()
-        return limit if limit and not all(value.isfinite().all() for value in cpu_ref.cpu.values.values()) else None
+        return limit if limit and not all(value.isfinite().all() for value in returned.values()) else None
 
     def _check_pack(self, columns: list[list[CaseResults]], findings: list[Finding]) -> None:
         try:
             self._run_pack(columns)
         except Exception as error:
-            finding = self._compiled_error(error, columns[0][0])
+            finding = self._finding(error, Side.COMPILED, columns[0][0].cpu_ref, columns[0][0].compiled_with)
         else:
-            suspects = [results for column in columns for results in column if results.compiled_mismatches]
-            if self.confirms and len(columns) > 1 and suspects:
-                suspects[0].remark = self._verdict_alone(suspects[0], columns)
+            wrong = [results for column in columns for results in column if results.compiled_mismatches]
+            if self.confirms and len(columns) > 1 and wrong:
+                wrong[0].remark = self._compile_alone(wrong[0], columns)
             return
         # Outside the except block, or each further error would have this one as its cause.
         if len(columns) > 1:
-            # Halve it, so that one case that does not compile leaves no other unchecked.
+            # Bisect, so that the other cases are still checked when one does not compile.
             known, is_gap = len(findings), finding.outcome is Outcome.SKIPPED
             self._check_pack(columns[: len(columns) // 2], findings)
             self._check_pack(columns[len(columns) // 2 :], findings)
-            # A half that the emulator cannot run explains a gap of the pack, but no error.
+            # A half that the emulator cannot run explains a gap of the pack, but not an error.
             if any(is_gap or each.outcome is not Outcome.SKIPPED for each in findings[known:]):
                 return
             finding.cpu_ref, finding.in_pack = None, self.pack_as_one_call(_repeatable_cases(columns))
             finding.details.insert(0, f"Only when packed with {len(columns) - 1} other cases: each half compiles.")
         findings.append(finding)
 
-    def _verdict_alone(self, suspect: CaseResults, columns: list[list[CaseResults]]) -> str:
-        alone = dataclasses.replace(suspect, compiled=None)
+    def _compile_alone(self, wrong: CaseResults, columns: list[list[CaseResults]]) -> str:
+        """Compile one wrong case without the rest of its pack, and return a sentence on what happened."""
+        alone = dataclasses.replace(wrong, compiled=None)
         try:
             dataclasses.replace(self, evidence=Evidence())._run_pack([[alone]])
         except Exception as error:
             return f"Compiled alone, it raises {first_line(error)}"
         if alone.compiled_mismatches:
             return "It is also wrong when compiled alone."
-        suspect.only_in_pack = True
-        suspect.in_pack = self.pack_as_one_call(_repeatable_cases(columns))
+        wrong.only_in_pack, wrong.in_pack = True, self.pack_as_one_call(_repeatable_cases(columns))
         return f"It is right when compiled alone, and wrong only in its pack of {len(columns)} cases."
 
     def _run_pack(self, columns: list[list[CaseResults]]) -> None:
         assert self.backend is not None
-        for results in (results for column in columns for results in column):
-            results.compiled = None
-        functions = [column[0].cpu_ref.case.function for column in columns]
+        functions = [column[0].case.function for column in columns]
 
         def pack(calls: list[Call]) -> list[Any]:
             return [functions[index](*args, **kwargs) for index, (args, kwargs) in enumerate(calls)]
 
-        # A graph break would let the cases after it run eagerly, unnoticed.
-        how = Compilation(self.backend, {"fullgraph": True, "dynamic": self.dynamic})
+        # After a graph break, the remaining cases would silently run in eager mode.
+        arguments = {"fullgraph": True, "dynamic": self.dynamic}
         for column in columns:
-            for turn, results in enumerate(column):
-                earlier = [each.cpu_ref.case for each in column[:turn]] if self.dynamic is not False else []
-                results.compiled_with = dataclasses.replace(how, earlier_calls=earlier)
-        compiled = dynamo.compile_for(self.target, self.backend, dynamo.with_own_code(pack), **how.arguments)
-        for turn, all_results in enumerate(_turns(columns)):
-            self._run_compiled(all_results, compiled, count=turn == 0)
+            for row, results in enumerate(column):
+                earlier = [each.case for each in column[:row]] if self.dynamic is not False else []
+                results.compiled, results.compiled_with = None, Compilation(self.backend, arguments, earlier)
+        compiled = compile_for(self.target, self.backend, with_own_code(pack), **arguments)
+        for number, row_results in enumerate(_rows(columns)):
+            self._run_compiled(row_results, compiled, count=number == 0)
 
-    def _run_compiled(self, all_results: list[CaseResults], run: Runner, count: bool = True) -> None:
+    def _run_compiled(self, checked: list[CaseResults], run: Runner, count: bool = True) -> None:
         assert self.backend is not None
-        with self.target.raising_gaps(), dynamo.CompileMonitor() as watch:
-            all_outputs = observe([results.cpu_ref.case for results in all_results], Placement(self.device), run)
-        watch.require_graph()
-        kernels = watch.kernels(self.target, self.backend)
+        with self.target.raising_gaps(), CompileMonitor() as monitor:
+            returned = run_cases([results.case for results in checked], Placement(self.device), run)
+        monitor.require_graph()
+        kernels = monitor.kernels(self.target.kernel_pattern(self.backend))
         if count:
-            self.evidence.count_kernels(kernels, watch.fallback_kernels(self.target, self.backend))
-        for results, seen in zip(all_results, all_outputs, strict=True):
-            if results.compiled is None:  # otherwise it only keeps its place in the pack
-                results.compiled = RunResult(seen, self._oracle.judge(results.cpu_ref, seen, results.eager.outputs))
-                results.kernels = kernels
+            self.evidence.count_kernels(monitor, self.target, self.backend)
+        for results, outputs in zip(checked, returned, strict=True):
+            if results.compiled is None:  # otherwise it only fills its position in the pack
+                comparison = self._oracle.judge(results.cpu_ref, outputs, results.eager.outputs)
+                results.compiled, results.kernels = RunResult(outputs, comparison), kernels
 
-    def _compiled_error(self, error: Exception, results: CaseResults) -> Finding:
-        if isinstance(error, NotEmulated):
-            return Finding(Outcome.SKIPPED, str(error))
-        if isinstance(error, CheckFailed):
-            return Finding(error.outcome, error.summary)
-        if reason := dynamo.dynamo_gave_up(error):
-            return Finding(Outcome.NOT_COMPILED, f"{results.cpu_ref.case.name}: {reason}", [], error)
-        finding = self._error(Outcome.ERROR_COMPILED, "compiled code", error, results.cpu_ref)
-        how = results.compiled_with  # without it, a script could only repeat the eager call
-        return dataclasses.replace(finding, compiled_with=how, cpu_ref=results.cpu_ref if how else None)
+    def _finding(self, error: Exception, side: Side, cpu_ref: CpuReference, how: Compilation | None = None) -> Finding:
+        case, outcome = cpu_ref.case, classify(error, side, self.target)
+        if isinstance(error, (CheckFailed, NotEmulated)):
+            return Finding(case, outcome, error.summary if isinstance(error, CheckFailed) else str(error))
+        if outcome is Outcome.NOT_COMPILED:
+            return Finding(case, outcome, f"{case.name}: {why_not_compiled(error)}", cause=error)
+        summary = f"{case.name}: {side.value} raised {with_root_cause(error)}"
+        if outcome is Outcome.DEVICE_LOST:  # no later result of the device can be trusted
+            raise CheckFailed(outcome, summary, describe_inputs(case)) from error
+        repeatable = cpu_ref if how or side is Side.EAGER else None  # a script needs to know how to compile
+        return Finding(case, outcome, summary, describe_inputs(case), error, repeatable, compiled_with=how)
 
-    def _error(self, outcome: Outcome, side: str, error: Exception, cpu_ref: CpuReference) -> Finding:
-        summary = f"{cpu_ref.case.name}: {side} raised {with_root_cause(error)}"
-        if self.target.poisons(error):  # whatever the device returns from here on means nothing
-            raise CheckFailed(Outcome.DEVICE_LOST, summary, describe_inputs(cpu_ref)) from error
-        return Finding(outcome, summary, describe_inputs(cpu_ref), error, cpu_ref)
-
-    def _failures(self, all_results: list[CaseResults], findings: list[Finding]) -> list[Finding]:
-        """Also records the figures, and what could not be judged."""
-        for results in all_results:
+    def _failures(self, checked: list[CaseResults], findings: list[Finding]) -> list[Finding]:
+        """Record the figures and the skipped cases, and return the failures."""
+        for results in checked:
             self.evidence.cases.append(results.figures())
             findings += results.findings()
             for note in results.cpu_ref.notes:
@@ -255,26 +250,22 @@ class Checker:
             self.evidence.note(f"{limits.count(limit)} cases left out: {limit}")
         return [finding for finding in findings if finding.outcome is not Outcome.SKIPPED]
 
-    def _conclude(self, all_results: list[CaseResults], findings: list[Finding]) -> None:
-        if failures := self._failures(all_results, findings):
+    def _conclude(self, checked: list[CaseResults], findings: list[Finding]) -> None:
+        if failures := self._failures(checked, findings):
             first, *others = sorted(failures, key=lambda finding: -SEVERITY[finding.outcome])
-            details = first.details + [
-                f"also {each.outcome}: {each.summary}" for each in others[:_OTHER_FINDINGS_SHOWN]
-            ]
-            if len(others) > _OTHER_FINDINGS_SHOWN:
-                details.append(f"and {len(others) - _OTHER_FINDINGS_SHOWN} more")
-            raise ComparisonFailed(first, details) from first.cause
-        if findings and not all_results:
+            also = first_lines([f"also {each.outcome}: {each.summary}" for each in others], _OTHER_FINDINGS_SHOWN)
+            raise ComparisonFailed(first, first.details + also) from first.cause
+        if findings and not checked:
             raise OutsideLimits(findings[0].summary)
-        if not all_results:
+        if not checked:
             raise CheckFailed(Outcome.FAIL, "there was no case to check")
 
 
-def _turns(columns: Sequence[Sequence[T]]) -> list[list[T]]:
-    """The members of each call of a pack. A column that has ended repeats its last one."""
-    turns = range(max(map(len, columns), default=0))
-    return [[column[min(turn, len(column) - 1)] for column in columns] for turn in turns]
+def _rows(columns: Sequence[Sequence[T]]) -> list[list[T]]:
+    """The members of each call of a pack. A shorter column repeats its last member."""
+    rows = range(max(map(len, columns), default=0))
+    return [[column[min(row, len(column) - 1)] for column in columns] for row in rows]
 
 
 def _repeatable_cases(columns: list[list[CaseResults]]) -> list[list[Case]]:
-    return [[results.cpu_ref.case for results in column] for column in columns if not column[0].cpu_ref.random]
+    return [[results.case for results in column] for column in columns if not column[0].cpu_ref.random]

@@ -1,9 +1,10 @@
-"""`npu_compare` and `npu_compile`: the checks as a test's author sees them."""
+"""`npu_compare` and `npu_compile`: the checks that a test calls."""
 
 from __future__ import annotations
 
 import dataclasses
 import functools
+import traceback
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -13,13 +14,15 @@ import torch
 
 from npu_conformance.cases import Case, call_module, named_tensors
 from npu_conformance.check.checker import Checker
+from npu_conformance.check.classify import Side
 from npu_conformance.check.results import Compilation
 from npu_conformance.errors import CheckFailed, first_line
+from npu_conformance.execute.compiled import compile_for, with_own_code
 from npu_conformance.execute.inputs import CPU, Placement, place_arguments
-from npu_conformance.torch_internals import dynamo
+from npu_conformance.torch_internals.dynamo import CompileMonitor
 from npu_reports.outcomes import Outcome
 
-_ELEMENTS_WORTH_KEEPING = 100_000
+_MAX_ELEMENTS_KEPT = 100_000
 
 
 @dataclass
@@ -31,7 +34,10 @@ class _Compiled:
 
 
 class Compare:
-    """Checks a call on the device, eagerly and compiled, against the CPU in float64."""
+    """Checks a call on the device, eagerly and compiled, against the CPU in float64. This is `npu_compare`.
+
+    It keeps each function that it has compiled, so later calls of that function test guards and recompiles.
+    """
 
     def __init__(
         self, checker: Checker, reference: Callable[..., Any] | None = None, arguments: dict[str, Any] | None = None
@@ -42,7 +48,7 @@ class Compare:
         self._compiled: list[_Compiled] = []
 
     def using(self, *, reference: Callable[..., Any] | None = None, **compile_arguments: Any) -> Compare:
-        """A comparer that passes these keywords to `torch.compile`, and runs `reference` on the CPU if given."""
+        """A `Compare` that passes these keywords to `torch.compile`, and runs `reference` on the CPU if given."""
         return Compare(self._checker, reference or self._reference, {**self._arguments, **compile_arguments})
 
     def __call__(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
@@ -59,10 +65,10 @@ class Compare:
         # Not `is`: a bound method is a new object each time.
         known = next((each for each in self._compiled if each.function == function), None)
         if known is None:
-            known = _Compiled(function, _compile(checker, dynamo.with_own_code(callee), self._arguments))
+            known = _Compiled(function, _compile(checker, with_own_code(callee), self._arguments))
             self._compiled.append(known)
         checker.check_call(case, known.compiled, Compilation(checker.backend, self._arguments, list(known.calls)))
-        if sum(tensor.numel() for tensor in named_tensors(args, kwargs).values()) <= _ELEMENTS_WORTH_KEEPING:
+        if sum(tensor.numel() for tensor in named_tensors(args, kwargs).values()) <= _MAX_ELEMENTS_KEPT:
             args, kwargs = place_arguments(case, Placement(CPU))
             known.calls.append(dataclasses.replace(case, args=args, kwargs=kwargs))
 
@@ -82,7 +88,7 @@ def _with_module_as_argument(
 def _compile(checker: Checker, function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
     assert checker.backend is not None
     try:
-        return dynamo.compile_for(checker.target, checker.backend, function, **arguments)
+        return compile_for(checker.target, checker.backend, function, **arguments)
     except Exception as error:  # some backends load their toolchain here already
         raise CheckFailed(Outcome.ERROR_COMPILED, f"torch.compile raised {first_line(error)}") from error
 
@@ -93,23 +99,27 @@ def compile_monitored(checker: Checker, function: Callable[..., Any], /, **argum
     call = compiled.forward if isinstance(compiled, torch.nn.Module) else compiled
 
     @functools.wraps(call)
-    def watched(*args: Any, **kwargs: Any) -> Any:
+    def monitored(*args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
-        assert checker.backend is not None
-        try:
-            with dynamo.CompileMonitor() as watch:
-                result = call(*args, **kwargs)
-        except Exception as error:
-            # The error keeps its type, for tests that expect it.
-            gave_up = dynamo.dynamo_gave_up(error)
-            error.npu_outcome = Outcome.NOT_COMPILED if gave_up else Outcome.ERROR_COMPILED  # type: ignore[attr-defined]
-            raise
-        watch.require_graph()
-        target, backend = checker.target, checker.backend
-        checker.evidence.count_kernels(watch.kernels(target, backend), watch.fallback_kernels(target, backend))
-        return result
+        return _call_compiled(checker, call, args, kwargs)
 
     if not isinstance(compiled, torch.nn.Module):
-        return watched
-    compiled.forward = watched
+        return monitored
+    compiled.forward = monitored
     return compiled
+
+
+def _call_compiled(checker: Checker, call: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    __tracebackhide__ = True
+    assert checker.backend is not None
+    with CompileMonitor() as monitor:
+        result = call(*args, **kwargs)
+    monitor.require_graph()
+    checker.evidence.count_kernels(monitor, checker.target, checker.backend)
+    return result
+
+
+def side_of(error: BaseException) -> Side:
+    """Where an error of a test was raised. `npu_compile` does not wrap errors, because tests may expect their type."""
+    codes = (frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__))
+    return Side.COMPILED if _call_compiled.__code__ in codes else Side.TEST

@@ -1,4 +1,4 @@
-"""Calls that PyTorch must refuse. A device that accepts one computes something, and tells nobody."""
+"""Checks that the device rejects the invalid calls that the CPU rejects."""
 
 from __future__ import annotations
 
@@ -8,7 +8,8 @@ from dataclasses import dataclass
 import torch
 
 from npu_conformance.cases import Case, named_tensors
-from npu_conformance.errors import CheckFailed, NotEmulated, first_line
+from npu_conformance.check.classify import Side, classify
+from npu_conformance.errors import CheckFailed, first_line
 from npu_conformance.execute.cpu_modes import on_cpu
 from npu_conformance.execute.inputs import CPU, Placement, place_arguments
 from npu_conformance.targets import Target
@@ -22,34 +23,32 @@ class BadCall:
 
 
 def check_refused(target: Target, device: torch.device, calls: Sequence[BadCall]) -> int:
-    """Returns how many were checked: those that the CPU refuses too. The type of the error counts, not its words."""
+    """Require the same type of error as on the CPU. Returns how many calls the CPU rejects, and so were checked."""
     calls = [call for call in calls if _cpu_refuses(call, device)]
-    accepted, misnamed = [], []
+    accepted, wrong_type = [], []
     for call in calls:
         case, wanted = call.case, call.error.__name__
         try:
             with target.raising_gaps():
                 case.function(*case.args, **case.kwargs)
                 target.synchronize(device)
-        except NotEmulated:
-            continue
         except Exception as error:
-            if target.poisons(error):
-                raise CheckFailed(Outcome.DEVICE_LOST, f"{case.name}: {first_line(error)}") from error
-            if not isinstance(error, call.error):
-                misnamed.append((f"{case.name}: eager mode raised {first_line(error)}, not {wanted}", case))
+            if (outcome := classify(error, Side.EAGER, target)) is Outcome.DEVICE_LOST:
+                raise CheckFailed(outcome, f"{case.name}: {first_line(error)}") from error
+            if outcome is not Outcome.SKIPPED and not isinstance(error, call.error):
+                wrong_type.append((f"{case.name}: eager mode raised {first_line(error)}, not {wanted}", case))
         else:
             accepted.append((f"{case.name}: eager mode accepted a call for which the CPU raises {wanted}", case))
-    for outcome, complaints in ((Outcome.WRONG_EAGER, accepted), (Outcome.ERROR_EAGER, misnamed)):
-        if complaints:
-            (summary, case), *others = complaints
+    for outcome, problems in ((Outcome.WRONG_EAGER, accepted), (Outcome.ERROR_EAGER, wrong_type)):
+        if problems:
+            (summary, case), *others = problems
             raise CheckFailed(outcome, summary, [*case.describe_inputs(), *(f"also {text}" for text, _ in others[:8])])
     return len(calls)
 
 
 def _cpu_refuses(call: BadCall, device: torch.device) -> bool:
     if any(tensor.is_meta for tensor in named_tensors(call.case.args, call.case.kwargs).values()):
-        return False  # it is about two devices, and the CPU is one
+        return False  # it needs two devices, so the CPU alone cannot repeat it
     args, kwargs = place_arguments(call.case, Placement(CPU))
     try:
         with on_cpu(wide=False, device_type=device.type):

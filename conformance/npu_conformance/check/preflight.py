@@ -1,4 +1,4 @@
-"""Proof that a backend compiles at all, before any test depends on it."""
+"""Checks that a backend can compile one simple function, before other tests use it."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ def pointwise(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
 def check_backend(checker: Checker) -> None:
     assert checker.backend is not None
     x, y = torch.randn(2, 64, 64)
-    with dynamo.CompileMonitor() as watch:
+    with dynamo.CompileMonitor() as monitor:
         Compare(checker).using(fullgraph=True)(pointwise, x, y)
     pattern = checker.target.kernel_pattern(checker.backend)
     if checker.evidence.fallback_kernels and not checker.evidence.kernels:
@@ -33,4 +33,4 @@ def check_backend(checker: Checker) -> None:
             f"the values are right, but no generated kernel of {checker.backend} was recognised. Either the backend "
             f"sent x * y - x to eager kernels, or its kernels do not match {pattern.pattern!r}"
         )
-        raise CheckFailed(Outcome.FAIL, summary, ["Generated source:", *(watch.sources or ["(none)"])])
+        raise CheckFailed(Outcome.FAIL, summary, ["Generated source:", *(monitor.sources or ["(none)"])])

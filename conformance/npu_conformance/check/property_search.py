@@ -3,22 +3,21 @@
 from __future__ import annotations
 
 import contextlib
-import sys
 import traceback
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
-from unittest import mock
+from typing import Generic, TypeVar
 
 import hypothesis
 from hypothesis import HealthCheck, Phase, Verbosity
 from hypothesis.errors import Flaky
 from hypothesis.strategies import SearchStrategy
 
-from npu_conformance.errors import CheckFailed, NotEmulated, first_line
+from npu_conformance.check.classify import Side, classify
+from npu_conformance.errors import CheckFailed, first_line
 from npu_conformance.targets import Target
-from npu_reports.outcomes import Outcome
-from npu_reports.verdict import SEVERITY
+from npu_conformance.utils.hypothesis_internals import without_local_constants
+from npu_reports.outcomes import SEVERITY, Outcome
 
 T = TypeVar("T")
 
@@ -32,6 +31,8 @@ class _Failure(Generic[T]):
 
 @dataclass(frozen=True)
 class Search:
+    """A property test that tries `examples` examples, drawn from `seed`. It keeps no state."""
+
     target: Target
     seed: int
     examples: int
@@ -51,14 +52,16 @@ class Search:
         worst = max(failures, key=lambda failure: SEVERITY[failure.outcome])
         if self.shrinks and worst.outcome is not Outcome.DEVICE_LOST:
             worst = self._shrunk(strategy, check, worst)
-        error, ours = worst.error, isinstance(worst.error, CheckFailed)
-        summary = error.summary if isinstance(error, CheckFailed) else first_line(error)
-        details = [line.strip() for line in str(error).splitlines()[1:]] if ours else []
+        error = worst.error
+        if isinstance(error, CheckFailed):
+            summary, details, cause = error.summary, list(error.details), error.__cause__
+        else:
+            summary, details, cause = first_line(error), [], error
         details += [
             f"example: {worst.example!r}",
             f"{len(failures)} examples failed. The same --npu-seed replays them.",
         ]
-        raise CheckFailed(worst.outcome, summary, details) from (error.__cause__ if ours else error)
+        raise CheckFailed(worst.outcome, summary, details) from cause
 
     def draw(self, strategy: SearchStrategy[T]) -> list[T]:
         drawn: list[T] = []
@@ -69,35 +72,25 @@ class Search:
         try:
             with self.target.raising_gaps():
                 check(example)
-        except NotEmulated:
-            pass  # the test then ends as skipped, unless another example fails
         except Exception as error:
-            # Without its frames, which would keep every failed example's tensors on the card.
-            traceback.clear_frames(error.__traceback__)
-            return _Failure(example, self._outcome(error), error)
+            outcome = classify(error, Side.TEST if isinstance(error, AssertionError) else Side.EAGER, self.target)
+            traceback.clear_frames(error.__traceback__)  # they would keep the example's tensors on the card
+            if outcome is not Outcome.SKIPPED:  # after a gap, the test is skipped unless another example fails
+                return _Failure(example, outcome, error)
         return None
 
-    def _outcome(self, error: Exception) -> Outcome:
-        if isinstance(error, CheckFailed):
-            return error.outcome
-        if isinstance(error, AssertionError):
-            return Outcome.FAIL
-        if self.target.poisons(error):
-            return Outcome.DEVICE_LOST
-        return Outcome.UNSUPPORTED if self.target.is_unsupported(error) else Outcome.ERROR_EAGER
-
     def _shrunk(self, strategy: SearchStrategy[T], check: Callable[[T], object], worst: _Failure[T]) -> _Failure[T]:
-        alike = [worst]
+        same = [worst]
 
         def passes(example: T) -> None:
             failure = self._attempt(check, example)
             if failure and failure.outcome is worst.outcome:
-                alike[:] = [failure]  # Hypothesis ends with the simplest
-                raise _FailsAlike
+                same[:] = [failure]  # Hypothesis ends with the simplest
+                raise _SameFailure
 
-        with contextlib.suppress(_FailsAlike, Flaky):
+        with contextlib.suppress(_SameFailure, Flaky):
             self._run(strategy, passes, [Phase.generate, Phase.shrink])
-        return alike[0]
+        return same[0]
 
     def _run(self, strategy: SearchStrategy[T], body: Callable[[T], None], phases: list[Phase]) -> None:
         @hypothesis.seed(self.seed)
@@ -114,17 +107,9 @@ class Search:
         def test(example: T) -> None:
             body(example)
 
-        with _without_harvested_constants():
+        with without_local_constants():
             test()
 
 
-class _FailsAlike(Exception):
+class _SameFailure(Exception):
     pass
-
-
-def _without_harvested_constants() -> contextlib.AbstractContextManager[Any]:
-    """Hypothesis mixes in the literals of whatever modules are imported, which would tie examples to test order."""
-    provider = getattr(sys.modules.get("hypothesis.internal.conjecture.providers"), "HypothesisProvider", None)
-    if not hasattr(provider, "_maybe_draw_constant"):  # older releases do not
-        return contextlib.nullcontext()
-    return mock.patch.object(provider, "_maybe_draw_constant", lambda *args, **kwargs: None)

@@ -1,4 +1,4 @@
-"""One case with its three results, and what is to be said about them."""
+"""The results of one case, and the failure messages that are made from them."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-import torch
 
 from npu_conformance.cases import Case
 from npu_conformance.errors import CheckFailed, first_line
@@ -15,12 +14,15 @@ from npu_conformance.oracle.judge import Comparison, Mismatch, WorstElement
 from npu_conformance.oracle.reference import CpuReference, as_array
 from npu_reports.outcomes import Outcome
 from npu_reports.records import CaseFigures
+from npu_reports.utils.text import first_lines
 
 _INPUTS_SHOWN = 12
 
 
 @dataclass
 class Compilation:
+    """How a function was compiled, so that a repro script can do the same."""
+
     backend: str
     arguments: dict[str, Any]  # for torch.compile
     earlier_calls: list[Case] = field(default_factory=list)
@@ -28,14 +30,17 @@ class Compilation:
 
 @dataclass
 class Finding:
+    """One failure of one case, with what a repro script needs. `skipped` means that the case could not run."""
+
+    case: Case
     outcome: Outcome
     summary: str
     details: list[str] = field(default_factory=list)
     cause: BaseException | None = None
-    cpu_ref: CpuReference | None = None  # of the call that shows it when made alone
+    cpu_ref: CpuReference | None = None  # set if the case shows the failure when it runs alone
     mismatches: list[Mismatch] = field(default_factory=list)
     compiled_with: Compilation | None = None
-    in_pack: Finding | None = None  # the same failure of its whole pack as one call, if only the pack shows it
+    in_pack: Finding | None = None  # the failure of the whole pack as one call, if only the pack shows it
 
 
 class ComparisonFailed(CheckFailed):
@@ -46,110 +51,90 @@ class ComparisonFailed(CheckFailed):
 
 @dataclass(eq=False)
 class RunResult:
+    """One run on the device, eager or compiled, and how it compares with the reference."""
+
     outputs: Outputs
     comparison: Comparison
 
 
 @dataclass(eq=False)
 class CaseResults:
+    """The three results of one case: on the CPU, eager and compiled. `Checker` fills in the compiled fields."""
+
     cpu_ref: CpuReference
     eager: RunResult
     compiled: RunResult | None = None
     kernels: int | None = None
     compiled_with: Compilation | None = None
-    remark: str = ""
+    remark: str = ""  # what happened when the case was compiled alone
     only_in_pack: bool = False
     in_pack: Finding | None = None
 
     @property
+    def case(self) -> Case:
+        return self.cpu_ref.case
+
+    @property
     def compiled_mismatches(self) -> list[Mismatch]:
-        """Those of compiled code's own making. Where it calls a faulty eager kernel, eager mode is to blame."""
-        if self.compiled is None:
-            return []
-        eager_is_wrong = bool(self.eager.comparison.mismatches)
-        return [each for each in self.compiled.comparison.mismatches if not (each.shared and eager_is_wrong)]
+        """The mismatches that compiled code caused. If it calls a faulty eager kernel, the fault is eager mode's."""
+        found = self.compiled.comparison.mismatches if self.compiled else []
+        return [each for each in found if not (each.same_as_eager and self.eager.comparison.mismatches)]
 
     def findings(self) -> list[Finding]:
-        sides = (
-            ("compiled", Outcome.WRONG_COMPILED, self.compiled_mismatches),
-            ("eager", Outcome.WRONG_EAGER, self.eager.comparison.mismatches),
-        )
-        found = [self._finding(side, outcome, mismatches) for side, outcome, mismatches in sides if mismatches]
-        for name, side in (("eager", self.eager), ("compiled", self.compiled)):
-            # A wrong shape or dtype explains such an error, and has been reported.
-            if side and (error := side.outputs.compare_error) and not side.comparison.mismatches:
-                summary = f"{self.cpu_ref.case.name}: compare_instead raised {first_line(error)} on the {name} outputs"
-                found.append(Finding(Outcome.FAIL, summary, describe_inputs(self.cpu_ref), error))
+        found = []
+        if self.compiled_mismatches:
+            finding = self._finding("compiled", Outcome.WRONG_COMPILED, self.compiled_mismatches, self.remark)
+            finding.compiled_with, finding.in_pack = self.compiled_with, self.in_pack
+            finding.cpu_ref = self.cpu_ref if self.compiled_with and not self.only_in_pack else None
+            found.append(finding)
+        if self.eager.comparison.mismatches:
+            found.append(self._finding("eager", Outcome.WRONG_EAGER, self.eager.comparison.mismatches))
+        for name, run in (("eager", self.eager), ("compiled", self.compiled)):
+            # A wrong shape or dtype explains such an error, and is already reported.
+            if run and (error := run.outputs.compare_error) and not run.comparison.mismatches:
+                summary = f"{self.case.name}: compare_instead raised {first_line(error)} on the {name} outputs"
+                found.append(Finding(self.case, Outcome.FAIL, summary, describe_inputs(self.case), error))
         return found
 
-    def figures(self) -> CaseFigures:
-        judged = [side.comparison.worst for side in (self.eager, self.compiled) if side and side.comparison.worst]
-        if not judged:
-            return CaseFigures(self.cpu_ref.case.name, kernels=self.kernels)
-        return self._figures_at(max(judged, key=lambda element: element.share))
-
-    def _figures_at(self, element: WorstElement) -> CaseFigures:
+    def figures(self, element: WorstElement | None = None) -> CaseFigures:
+        """The errors at `element`, which is by default the worst of both runs."""
+        worst = [run.comparison.worst for run in (self.eager, self.compiled) if run and run.comparison.worst]
+        if not (element := element or max(worst, key=lambda each: each.share, default=None)):
+            return CaseFigures(self.case.name, kernels=self.kernels)
         reference, _, eager, compiled = self._values_at(element)
-        return CaseFigures(
-            self.cpu_ref.case.name,
-            eager_error=_distance(eager, reference),
-            compiled_error=_distance(compiled, reference),
-            difference=_distance(eager, compiled),
-            bound=element.bound,
-            kernels=self.kernels,
-        )
+        errors = _distance(eager, reference), _distance(compiled, reference), _distance(eager, compiled)
+        return CaseFigures(self.case.name, *errors, element.bound, self.kernels)
 
     def _values_at(self, element: WorstElement) -> list[complex | None]:
         """Reference, CPU, eager and compiled."""
-        own, reference = self.cpu_ref.expected(element.label)
-        tensors: list[torch.Tensor | None] = [reference, own]
-        for side in (self.eager, self.compiled):
-            tensors.append({**side.outputs.values, **side.outputs.inputs}.get(element.label) if side else None)
+        own, reference = self.cpu_ref.expected(element.key)
+        on_device = [run.outputs.values.get(element.key) if run else None for run in (self.eager, self.compiled)]
         return [
             as_array(tensor)[element.index].item() if tensor is not None and tensor.shape == own.shape else None
-            for tensor in tensors
+            for tensor in (reference, own, *on_device)
         ]
 
-    def _finding(self, side: str, outcome: Outcome, mismatches: list[Mismatch]) -> Finding:
+    def _finding(self, side: str, outcome: Outcome, mismatches: list[Mismatch], remark: str = "") -> Finding:
         mismatches = sorted(mismatches, key=lambda mismatch: mismatch.imprecise)
-        details = []
-        for mismatch in mismatches:
-            details += [f"{side} {mismatch.text}"] if mismatch is not mismatches[0] else []
-            details += self._describe(mismatch.element) if mismatch.element else []
-        details += [self.remark] if self.remark and side == "compiled" else []
-        details += describe_inputs(self.cpu_ref)
-        summary = f"{self.cpu_ref.case.name}: {side} {mismatches[0].text}"
-        return Finding(
-            Outcome.IMPRECISE if mismatches[0].imprecise else outcome,
-            summary,
-            details,
-            cpu_ref=None if side == "compiled" and (self.only_in_pack or not self.compiled_with) else self.cpu_ref,
-            mismatches=mismatches,
-            compiled_with=self.compiled_with if side == "compiled" else None,
-            in_pack=self.in_pack if side == "compiled" else None,
-        )
+        lines = [line for each in mismatches for line in (f"{side} {each.text}", *self._describe(each.element))]
+        details = [*lines[1:], *filter(None, [remark]), *describe_inputs(self.case)]
+        outcome = Outcome.IMPRECISE if mismatches[0].imprecise else outcome
+        return Finding(self.case, outcome, f"{self.case.name}: {lines[0]}", details, None, self.cpu_ref, mismatches)
 
-    def _describe(self, element: WorstElement) -> list[str]:
-        shape = self.cpu_ref.expected(element.label)[0].shape
+    def _describe(self, element: WorstElement | None) -> list[str]:
+        if element is None:
+            return []
+        shape = self.cpu_ref.expected(element.key)[0].shape
         position = [int(index) for index in np.unravel_index(element.index, shape)]
         values = zip(("reference", "CPU", "eager", "compiled"), self._values_at(element), strict=True)
-        figures = self._figures_at(element)
-        errors = {
-            "eager error": figures.eager_error,
-            "compiled error": figures.compiled_error,
-            "difference": figures.difference,
-            "bound": figures.bound,
-        }
         return [
             f"worst element {position}: " + ", ".join(f"{name} {value}" for name, value in values if value is not None),
-            ", ".join(f"{name} {value:.3g}" for name, value in errors.items() if value is not None),
+            self.figures(element).describe(),
         ]
 
 
-def describe_inputs(cpu_ref: CpuReference) -> list[str]:
-    lines = cpu_ref.case.describe_inputs()
-    more = [f"and {len(lines) - _INPUTS_SHOWN} more arguments"] if len(lines) > _INPUTS_SHOWN else []
-    return lines[:_INPUTS_SHOWN] + more
+def describe_inputs(case: Case) -> list[str]:
+    return first_lines(case.describe_inputs(), _INPUTS_SHOWN)
 
 
 def _distance(left: complex | None, right: complex | None) -> float | None:

@@ -1,4 +1,4 @@
-"""Everything that a copy of an object must preserve, as plain data that can be compared and sent between processes."""
+"""Checks that a saved or copied object comes back unchanged, by comparing snapshots."""
 
 from __future__ import annotations
 
@@ -11,8 +11,10 @@ import torch
 from npu_conformance.dtypes import dtype_name
 from npu_conformance.errors import CheckFailed
 from npu_conformance.execute.inputs import whole_storage
+from npu_conformance.execute.outputs import significant_strides
 from npu_conformance.targets.ascend import formats as ascend_formats
 from npu_reports.outcomes import Outcome
+from npu_reports.utils.text import first_lines
 
 Snapshot = dict[str, dict[str, Any]]  # the path of each part of an object -> its facts
 
@@ -21,6 +23,7 @@ _DIFFERENCES_SHOWN = 8
 
 
 def snapshot(value: Any) -> Snapshot:
+    """The types, layouts, bits and sharing of an object and of all that it holds."""
     facts: Snapshot = {}
     objects: dict[int, str] = {}
     storages: dict[tuple[torch.device, int], str] = {}
@@ -74,12 +77,6 @@ def _tensor_facts(tensor: torch.Tensor) -> dict[str, Any]:
     return facts if tensor.is_meta else {**facts, "bits": bits(read(tensor)).hex()}
 
 
-def significant_strides(tensor: torch.Tensor) -> tuple[int | None, ...]:
-    """None where a stride has no effect."""
-    pairs = zip(tensor.shape, tensor.stride(), strict=True)
-    return tuple(stride if size > 1 and tensor.numel() else None for size, stride in pairs)
-
-
 def read(tensor: torch.Tensor) -> torch.Tensor:
     """A tensor's values on the host. Its storage is copied whole, so the device resolves no stride or lazy sign."""
     if ascend_formats.is_private(tensor):
@@ -106,8 +103,7 @@ def require_same(actual: Snapshot, expected: Snapshot, what: str) -> None:
             if (found := actual[path].get(fact)) != wanted:
                 (wrong if fact in _VALUE_FACTS else other).append(f"{path}: {_difference(fact, found, expected[path])}")
     if lines := wrong + other:
-        rest = len(lines) - _DIFFERENCES_SHOWN
-        details = lines[1:_DIFFERENCES_SHOWN] + [f"and {rest} more"] * (rest > 0)
+        details = first_lines(lines, _DIFFERENCES_SHOWN)[1:]
         raise CheckFailed(Outcome.WRONG_EAGER if wrong else Outcome.FAIL, f"{what}: {lines[0]}", details)
 
 

@@ -1,4 +1,4 @@
-"""Torch modes for the runs on the CPU: keep a function there, and list the operators that it uses."""
+"""Torch modes for runs on the CPU: one keeps a function there, and one lists the operators that it uses."""
 
 from __future__ import annotations
 
@@ -8,9 +8,9 @@ from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from npu_conformance.execute.inputs import CPU, WIDER
+from npu_conformance.torch_internals.eager import EagerDispatchMode, mkldnn_disabled
 from npu_conformance.utils.trees import map_leaves
 
 _NARROWING_METHODS = {
@@ -40,7 +40,9 @@ class _OnCpu(TorchFunctionMode):
             func = _NARROWING_METHODS.get(func, func)
         args, kwargs = map_leaves(self._argument, (args, kwargs or {}))
         if func is torch.lstm and args and args[0].element_size() == 2:
-            return _lstm_step_by_step(*args, **kwargs)
+            # Some CPUs fuse a 16-bit LSTM and round once. A device may round at each step, as PyTorch's kernel does.
+            with mkldnn_disabled():
+                return func(*args, **kwargs)
         return func(*args, **kwargs)
 
     def _argument(self, value: Any) -> Any:
@@ -59,16 +61,6 @@ class _OnCpu(TorchFunctionMode):
         return value
 
 
-def _lstm_step_by_step(*args: Any, **kwargs: Any) -> Any:
-    """Some CPUs fuse a 16-bit LSTM and round once. A device may round at each step, as PyTorch's own kernel does."""
-    enabled = torch._C._get_mkldnn_enabled()
-    torch._C._set_mkldnn_enabled(False)  # PyTorch's test helpers freeze the public flag
-    try:
-        return torch.lstm(*args, **kwargs)
-    finally:
-        torch._C._set_mkldnn_enabled(enabled)
-
-
 @contextlib.contextmanager
 def on_cpu(wide: bool, device_type: str) -> Iterator[None]:
     """Bring the tensors and devices that a function names itself to the CPU, and to float64 if `wide`."""
@@ -84,14 +76,8 @@ def on_cpu(wide: bool, device_type: str) -> Iterator[None]:
         torch.set_default_dtype(default)
 
 
-class EagerDispatchMode(TorchDispatchMode):
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # skipping would import Dynamo into a run that compiles nothing
-
-
 class OperatorLog(EagerDispatchMode):
-    """Collects the names of the ATen operators that run, views aside."""
+    """Collects the names of the ATen operators that run, except views."""
 
     def __init__(self) -> None:
         super().__init__()

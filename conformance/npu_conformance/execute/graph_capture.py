@@ -10,9 +10,9 @@ from unittest import mock
 import torch
 
 from npu_conformance.errors import OutsideLimits
+from npu_conformance.execute.compiled import is_inductor
 from npu_conformance.targets.ascend import AscendTarget, features
 from npu_conformance.targets.base import Target
-from npu_conformance.torch_internals.inductor import is_inductor
 
 CAPTURE, UPDATE, REPLAY = "capture", "update", "replay"
 _METHODS = {"capture_end": CAPTURE, "update": UPDATE, "replay": REPLAY}

@@ -1,4 +1,4 @@
-"""Copies a case's arguments to where one run needs them, keeping strides, offsets and shared storage."""
+"""Copies a case's arguments to the device of a run, keeping strides, offsets and shared storage."""
 
 from __future__ import annotations
 
@@ -10,8 +10,10 @@ from typing import Any
 import torch
 
 from npu_conformance.cases import Case, named_tensors
+from npu_conformance.torch_internals.lazy_tensors import negated_view
 from npu_conformance.utils.trees import map_leaves
 
+Perturbation = Callable[[torch.Tensor, torch.dtype], torch.Tensor]  # given float values and their original dtype
 CPU = torch.device("cpu")
 WIDER = {
     torch.float16: torch.float64,
@@ -24,14 +26,13 @@ WIDER = {
 
 @dataclass(frozen=True)
 class Placement:
-    """Where a run happens. `perturb` changes float values on their way there; it is told their original dtype."""
+    """How the inputs of a run are made: on which device, whether in float64, and with which change of values."""
 
     device: torch.device
     wide: bool = False
-    perturb: Callable[[torch.Tensor, torch.dtype], torch.Tensor] | None = None
+    perturb: Perturbation | None = None
 
-    def receive(self, values: torch.Tensor) -> torch.Tensor:
-        """A copy of `values` at this place."""
+    def copy_of(self, values: torch.Tensor) -> torch.Tensor:
         original = values.dtype
         if self.wide:
             values = values.cpu()  # first, because Ascend casts to float32 when asked for float64
@@ -45,7 +46,7 @@ def whole_storage(tensor: torch.Tensor) -> torch.Tensor:
     """Every element of the storage under `tensor`, as it lies in memory."""
     tensor = tensor.detach()
     tensor = tensor.conj() if tensor.is_conj() else tensor
-    tensor = torch._neg_view(tensor) if tensor.is_neg() else tensor
+    tensor = negated_view(tensor) if tensor.is_neg() else tensor
     return tensor.as_strided((tensor.untyped_storage().nbytes() // tensor.element_size(),), (1,), 0)
 
 
@@ -64,7 +65,7 @@ def place_arguments(case: Case, place: Placement) -> tuple[tuple[Any, ...], dict
 class _Copier:
     def __init__(self, place: Placement, host_tensors: tuple[torch.Tensor, ...]) -> None:
         self._place = place
-        self._on_host = {id(tensor) for tensor in host_tensors}
+        self._on_cpu = {id(tensor) for tensor in host_tensors}
         self._copies: dict[int, Any] = {}  # by id of the original, which makes it a memo for deepcopy too
         self._storages: dict[object, torch.Tensor] = {}
 
@@ -81,14 +82,14 @@ class _Copier:
 
     def _tensor(self, source: torch.Tensor) -> torch.Tensor:
         place = self._place
-        if id(source) in self._on_host:
+        if id(source) in self._on_cpu:
             place = Placement(CPU, place.wide, place.perturb)
         if source.layout == torch.strided:
             tensor = self._storage(source, place).as_strided(source.shape, source.stride(), source.storage_offset())
             tensor = tensor.conj() if source.is_conj() else tensor
-            tensor = torch._neg_view(tensor) if source.is_neg() else tensor
+            tensor = negated_view(tensor) if source.is_neg() else tensor
         else:
-            tensor = place.receive(source.detach())
+            tensor = place.copy_of(source.detach())
         if isinstance(source, torch.nn.Parameter):
             return torch.nn.Parameter(tensor, source.requires_grad)
         if source.requires_grad and not source.is_leaf:
@@ -97,10 +98,10 @@ class _Copier:
 
     def _storage(self, source: torch.Tensor, place: Placement) -> torch.Tensor:
         identity = storage_identity(source) or id(source)
-        # Widening changes the size of an element, so views of one storage in two dtypes part ways there.
+        # Widening changes the size of an element, so views of one storage in two dtypes are no longer shared.
         key = (identity, source.dtype if place.wide else None)
         if key not in self._storages:
-            self._storages[key] = place.receive(whole_storage(source))
+            self._storages[key] = place.copy_of(whole_storage(source))
         storage = self._storages[key]
         if place.wide or storage.dtype == source.dtype:
             return storage
@@ -111,7 +112,7 @@ class _Intermediate(torch.autograd.Function):
     """Gives a tensor a history without copying it, so that it may be written in place as its original may."""
 
     @staticmethod
-    def forward(ctx: Any, anchor: torch.Tensor, boxed: list[torch.Tensor]) -> torch.Tensor:
+    def forward(ctx: Any, root: torch.Tensor, boxed: list[torch.Tensor]) -> torch.Tensor:
         return boxed[0]
 
     @staticmethod

@@ -1,11 +1,11 @@
-"""Runs cases at one place and brings everything that can be compared back to the CPU."""
+"""Runs cases on one device, and copies everything that can be compared back to the CPU."""
 
 from __future__ import annotations
 
-import math
+import enum
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -16,7 +16,30 @@ from npu_conformance.utils.trees import map_leaves, named_leaves
 
 Call = tuple[tuple[Any, ...], dict[str, Any]]
 Runner = Callable[[list[Call]], Sequence[Any]]
-_PLAIN_VALUES = (type(None), str, bytes, torch.dtype, torch.layout, torch.memory_format)
+_NOT_NUMERIC = (type(None), str, bytes, torch.dtype, torch.layout, torch.memory_format)
+
+
+class ValueKind(str, enum.Enum):
+    """Each value is the format that messages use."""
+
+    OUTPUT = "{}"
+    GRADIENT = "gradient of {}"
+    INPUT = "{} after the call"
+    STORAGE = "the storage around {} after the call"
+
+
+class ValueKey(NamedTuple):
+    """Names one compared tensor. `name` is the path of an output or an argument, such as `args[0]`."""
+
+    kind: ValueKind
+    name: str
+
+    @property
+    def is_input(self) -> bool:
+        return self.kind in (ValueKind.INPUT, ValueKind.STORAGE)
+
+    def __str__(self) -> str:
+        return self.kind.value.format(self.name)
 
 
 @dataclass(frozen=True)
@@ -30,84 +53,83 @@ class TensorMetadata:
 
 @dataclass
 class Outputs:
-    outputs: dict[str, object] = field(default_factory=dict)  # TensorMetadata, the type of a number, or a plain value
-    values: dict[str, torch.Tensor] = field(default_factory=dict)  # outputs and gradients
-    inputs: dict[str, torch.Tensor] = field(default_factory=dict)  # as the call left them
+    """Everything that one run of one case returned or changed. All tensors here are on the CPU."""
+
+    metadata: dict[str, object] = field(default_factory=dict)  # TensorMetadata, a number's type, or any other output
+    values: dict[ValueKey, torch.Tensor] = field(default_factory=dict)
     compare_error: Exception | None = None  # from `Case.compare_instead`; the outputs then have no values
+
+    def is_python_number(self, key: ValueKey) -> bool:
+        return key.kind is ValueKind.OUTPUT and isinstance(self.metadata.get(key.name), type)
 
 
 def each_call(function: Callable[..., Any]) -> Runner:
     return lambda calls: [function(*args, **kwargs) for args, kwargs in calls]
 
 
-def observe(cases: Sequence[Case], place: Placement, run: Runner) -> list[Outputs]:
-    """`run` makes all the calls at once and returns their outputs, so that one compiled graph can serve them."""
-    calls = [place_arguments(case, place) for case in cases]
+def run_cases(cases: Sequence[Case], placement: Placement, run: Runner) -> list[Outputs]:
+    """Run the cases forward and backward. `run` makes all calls at once, so one compiled graph can serve them."""
+    calls = [place_arguments(case, placement) for case in cases]
     inputs = [named_tensors(*call) for call in calls]
-    # Taken before the call, since writing to a tensor in place moves it further along the graph.
+    # Taken before the call, because an in-place write gives a tensor a new autograd node.
     edges = [
         {name: torch.autograd.graph.get_gradient_edge(tensor) for name, tensor in named.items() if tensor.requires_grad}
         for named in inputs
     ]
-    outputs = run(calls)
-    observations = [_record(*parts) for parts in zip(cases, calls, inputs, outputs, strict=True)]
+    returned = run(calls)
+    recorded = [_record(*parts) for parts in zip(cases, calls, inputs, returned, strict=True)]
+    inputs_after = list(map(input_values, inputs))
     if any(edges) and torch.is_grad_enabled():
-        gradients = iter(_gradients(cases, outputs, [edge for named in edges for edge in named.values()], place))
-        for observation, named, differentiable in zip(observations, inputs, edges, strict=True):
+        gradients = iter(_gradients(cases, returned, [edge for named in edges for edge in named.values()], placement))
+        for outputs, named, differentiable in zip(recorded, inputs, edges, strict=True):
             for name in differentiable:
-                gradient = next(gradients)
-                absent = gradient is None  # which autograd uses for zero
-                observation.values[f"gradient of {name}"] = (
-                    torch.zeros(named[name].shape, dtype=named[name].dtype) if absent else _to_host(gradient)
-                )
-    return observations
+                if (gradient := next(gradients)) is None:  # autograd's way to say zero
+                    gradient = torch.zeros(named[name].shape, dtype=named[name].dtype)
+                outputs.values[ValueKey(ValueKind.GRADIENT, name)] = _to_cpu(gradient)
+    for outputs, values in zip(recorded, inputs_after, strict=True):
+        outputs.values.update(values)
+    return recorded
 
 
 def _record(case: Case, call: Call, inputs: dict[str, torch.Tensor], output: Any) -> Outputs:
-    observation = Outputs()
+    outputs = Outputs()
     storages = {name: storage_identity(tensor) for name, tensor in inputs.items() if tensor.numel()}
     for name, leaf in named_leaves(output, "output"):
         if isinstance(leaf, torch.Tensor):
-            storage = storage_identity(leaf) if leaf.numel() else None
-            shared = tuple(other for other, held in storages.items() if storage and held == storage)
-            observation.outputs[name] = TensorMetadata(
-                tuple(leaf.shape), leaf.dtype, leaf.device, _strides(leaf), shared
-            )
-            storages[name] = storage
+            storage = storages[name] = storage_identity(leaf) if leaf.numel() else None
+            shared = tuple(other for other, held in storages.items() if storage and held == storage and other != name)
+            strides = significant_strides(leaf) if leaf.layout == torch.strided and leaf.numel() else None
+            outputs.metadata[name] = TensorMetadata(tuple(leaf.shape), leaf.dtype, leaf.device, strides, shared)
         elif isinstance(leaf, (bool, int, float, complex, np.generic)):
-            observation.outputs[name] = f"a Python {type(leaf).__name__}"
-        elif isinstance(leaf, _PLAIN_VALUES):
-            observation.outputs[name] = leaf
+            outputs.metadata[name] = type(leaf)
+        elif isinstance(leaf, _NOT_NUMERIC):
+            outputs.metadata[name] = leaf
         else:
             raise TypeError(f"{name} is a {type(leaf).__name__}, which cannot be compared: return its tensors instead")
 
     if case.compare_instead:
-        args, kwargs = map_leaves(_to_host, call)
-        on_host = map_leaves(_to_host, output)
+        (args, kwargs), output = map_leaves(_to_cpu, (call, output))
         try:
-            output = case.compare_instead(on_host, *args, **kwargs)
-        except Exception as error:  # it ran on the CPU, so this is no error of the device
-            observation.compare_error, output = error, None
+            output = case.compare_instead(output, *args, **kwargs)
+        except Exception as error:  # it ran on the CPU, so this is not an error of the device
+            outputs.compare_error, output = error, None
     for name, leaf in named_leaves(output, "output"):
-        if isinstance(leaf, torch.Tensor):
-            observation.values[name] = _to_host(leaf)
-        elif not isinstance(leaf, _PLAIN_VALUES):
-            observation.values[name] = torch.from_numpy(np.array(leaf))
-
-    observation.inputs = input_values(inputs)
-    return observation
+        if not isinstance(leaf, _NOT_NUMERIC):
+            value = _to_cpu(leaf) if isinstance(leaf, torch.Tensor) else torch.from_numpy(np.array(leaf))
+            outputs.values[ValueKey(ValueKind.OUTPUT, name)] = value
+    return outputs
 
 
-def input_values(inputs: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+def input_values(inputs: dict[str, torch.Tensor]) -> dict[ValueKey, torch.Tensor]:
     values = {}
     for name, tensor in inputs.items():
-        values[f"{name} after the call"] = _to_host(tensor)
+        values[ValueKey(ValueKind.INPUT, name)] = _to_cpu(tensor)
         if storage_identity(tensor) and tensor.untyped_storage().nbytes() > tensor.numel() * tensor.element_size():
-            values[f"the storage around {name} after the call"] = _to_host(whole_storage(tensor))
+            values[ValueKey(ValueKind.STORAGE, name)] = _to_cpu(whole_storage(tensor))
     return values
 
 
-def _gradients(cases: Sequence[Case], outputs: Sequence[Any], edges: list[Any], place: Placement) -> Sequence[Any]:
+def _gradients(cases: Sequence[Case], outputs: Sequence[Any], edges: list[Any], placement: Placement) -> Sequence[Any]:
     roots, weights = [], []
     for case, output in zip(cases, outputs, strict=True):
         differentiated = case.differentiate(output) if case.differentiate else output
@@ -115,27 +137,27 @@ def _gradients(cases: Sequence[Case], outputs: Sequence[Any], edges: list[Any], 
             if isinstance(leaf, torch.Tensor) and leaf.requires_grad:
                 root = leaf if leaf.layout == torch.strided else leaf.to_dense()
                 roots.append(root)
-                weights.append(Placement(root.device, perturb=place.perturb).receive(gradient_weights(root, position)))
-    if not roots:
-        return [None] * len(edges)
-    return torch.autograd.grad(roots, edges, weights, allow_unused=True)
+                weights.append(
+                    Placement(root.device, perturb=placement.perturb).copy_of(gradient_weights(root, position))
+                )
+    return torch.autograd.grad(roots, edges, weights, allow_unused=True) if roots else [None] * len(edges)
 
 
 def gradient_weights(output: torch.Tensor, position: int) -> torch.Tensor:
-    """The gradient that flows into an output: the same at every place, since each float dtype holds it exactly."""
+    """The gradient that flows into an output. Every float dtype holds it exactly, so all runs get the same one."""
     generator = torch.Generator().manual_seed(position)
     steps = torch.randint(0, 128, output.shape, generator=generator, device=CPU)
     return ((steps // 2 + 32) * (steps % 2 * 2 - 1) / 64).to(output.dtype)
 
 
-def _to_host(value: Any) -> Any:
+def significant_strides(tensor: torch.Tensor) -> tuple[int | None, ...]:
+    """The strides, with None where one has no effect."""
+    pairs = zip(tensor.shape, tensor.stride(), strict=True)
+    return tuple(stride if size > 1 and tensor.numel() else None for size, stride in pairs)
+
+
+def _to_cpu(value: Any) -> Any:
     if not isinstance(value, torch.Tensor):
         return value
     value = value.detach().to(CPU, copy=True)
     return value.resolve_conj().resolve_neg() if value.layout == torch.strided else value.to_dense()
-
-
-def _strides(tensor: torch.Tensor) -> tuple[int | None, ...] | None:
-    if tensor.layout != torch.strided or not math.prod(tensor.shape):
-        return None
-    return tuple(stride if size > 1 else None for size, stride in zip(tensor.shape, tensor.stride(), strict=True))

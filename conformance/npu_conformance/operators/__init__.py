@@ -1,6 +1,7 @@
-"""PyTorch's operator database, as cases for the three-way check."""
+"""Makes cases from PyTorch's databases of operators and modules."""
 
 from npu_conformance.operators.database import Operator, all_operators
-from npu_conformance.operators.inputs import Inputs
+from npu_conformance.operators.inputs import Column, Inputs
+from npu_conformance.operators.module_database import ModuleKind, all_modules
 
-__all__ = ["Inputs", "Operator", "all_operators"]
+__all__ = ["Column", "Inputs", "ModuleKind", "Operator", "all_modules", "all_operators"]

@@ -1,4 +1,4 @@
-"""Owns every use of `torch.testing._internal`'s op_db. Listing operators makes no samples: those are slow."""
+"""Makes cases from op_db, PyTorch's database of operators. Listing operators makes no samples, which is slow."""
 
 from __future__ import annotations
 
@@ -18,16 +18,15 @@ from npu_conformance.execute.inputs import CPU
 from npu_conformance.operators.families.common import elements, spread
 from npu_conformance.operators.rules import NOT_COMPILED, STRIDES_NOT_PROMISED, Rule, rule_for
 from npu_conformance.operators.traits import Traits
+from npu_conformance.torch_internals.eager import op_db
 
 _MOST_ELEMENTS = 200_000  # a few samples have millions, and would take as long as hundreds of operators
 
 
 @functools.cache
 def all_operators() -> list[Operator]:
-    from torch.testing._internal.common_methods_invocations import op_db
-
     operators: dict[str, Operator] = {}
-    for info in op_db:
+    for info in op_db():
         name = ".".join(filter(None, (info.name, info.variant_test_name.replace(" ", "_"))))
         operators.setdefault(name, Operator(name, info, rule_for(name)))
     return list(operators.values())
@@ -35,6 +34,8 @@ def all_operators() -> list[Operator]:
 
 @dataclass(frozen=True)
 class Operator:
+    """One entry of op_db, with the rule by which its outputs are compared."""
+
     name: str
     info: Any = dataclasses.field(repr=False)
     rule: Rule = dataclasses.field(repr=False)

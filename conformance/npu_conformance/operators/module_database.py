@@ -1,4 +1,4 @@
-"""Owns every use of `torch.testing._internal`'s module_db. Listing modules makes no samples."""
+"""Makes cases from module_db, PyTorch's database of modules. Listing modules makes no samples."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from torch.nn.utils.rnn import PackedSequence
 
 from npu_conformance.cases import Case, call_module
 from npu_conformance.dtypes import dtype_name
+from npu_conformance.torch_internals.eager import module_db
 
 # The CPU has no float16 or bfloat16 kernel for these, so PyTorch promises none.
 _FLOAT32_AT_LEAST = {"AvgPool3d", "LPPool3d", "LocalResponseNorm", "CTCLoss", "MultiLabelMarginLoss", "MultiMarginLoss"}
@@ -25,10 +26,8 @@ _EAGER_ONLY |= {"Transformer", "TransformerEncoder"}
 
 @functools.cache
 def all_modules() -> list[ModuleKind]:
-    from torch.testing._internal.common_modules import module_db
-
     kinds = {}
-    for info in module_db:
+    for info in module_db():
         name = info.name.removeprefix("nn.")
         for mode in ("train", "eval") if info.train_and_eval_differ else ("",):
             kind = ModuleKind(f"{name}.{mode}" if mode else name, info, training=mode == "train")

@@ -33,7 +33,7 @@ def covers(dtype: str) -> bool:
 
 
 def meets_mixed(dtype: str, error: np.ndarray, size: np.ndarray) -> bool:
-    """99% of the elements within the tolerance, and none beyond the larger of the cap and 32 last places."""
+    """99% of the elements within the tolerance, and none beyond the larger of the cap and 32 ULP."""
     if not covers(dtype):
         return False
     limits = _LIMITS[dtype]
@@ -41,16 +41,16 @@ def meets_mixed(dtype: str, error: np.ndarray, size: np.ndarray) -> bool:
     return bool(within.mean() >= 0.99 and (error <= np.maximum(limits.cap, 32 * limits.eps * size)).all())
 
 
-def commercial_shortfall(level: str, dtype: str, error: np.ndarray, cpu_error: np.ndarray, size: np.ndarray) -> str:
+def exceeded_limit(level: str, dtype: str, error: np.ndarray, cpu_error: np.ndarray, size: np.ndarray) -> str:
     """Which limit of the level the errors exceed, or "". The CPU is the standard's same-precision reference."""
     limits = _LIMITS[dtype]
     small = size < limits.small_value
     count, cpu_count = (int((errors[small] > limits.small_error).sum()) for errors in (error, cpu_error))
     if count > 2 * max(cpu_count, 1):
-        return f"{count} small elements are off, against the CPU's {cpu_count}"
+        return f"{count} small elements are wrong; on the CPU: {cpu_count}"
     # The standard only counts them, and so would pass a zero that came back as 1e9.
     if (worst := error[small].max(initial=0)) > max(limits.cap, RATIOS[level][0] * cpu_error[small].max(initial=0)):
-        return f"a small element is off by {worst:.3g}"
+        return f"a small element has an error of {worst:.3g}"
     if small.all():
         return ""
     size = size[~small]
@@ -59,7 +59,7 @@ def commercial_shortfall(level: str, dtype: str, error: np.ndarray, cpu_error: n
         relative = errors / (size + 1e-7)
         return relative.max(), relative.mean(), float(np.sqrt(np.mean(errors**2)))
 
-    # Where the CPU happens to be exact the ratio is undefined, so it is charged the mean error of one rounding.
+    # Where the CPU happens to be exact the ratio is undefined, so the mean error of one rounding is used.
     baseline = np.maximum(measures(cpu_error[~small]), measures(size * limits.eps / 4))
     ratios = np.array(measures(error[~small])) / baseline
     for name, ratio, limit in zip(("MARE", "MERE", "RMSE"), ratios, RATIOS[level], strict=True):

@@ -1,10 +1,11 @@
-"""How far a float result may lie from the reference, element by element. docs/oracle.md gives the reasoning."""
+"""The tolerance: how far each float element may be from the reference. docs/oracle.md gives the reasons."""
 
 from __future__ import annotations
 
 import numpy as np
 import torch
 
+from npu_conformance.execute.outputs import ValueKey, ValueKind
 from npu_conformance.oracle.reference import CpuReference, as_array
 from npu_conformance.oracle.rounding_model import ULP_PER_STEP, ulp_of_a_sum
 
@@ -33,9 +34,11 @@ _EXACT = set(
 )
 
 
-def is_exact(cpu_ref: CpuReference, label: str) -> bool:
-    """Gradients never are: even that of a plain copy adds up, once the copy is used twice."""
-    return not label.startswith("gradient") and cpu_ref.operators <= _EXACT
+def is_exact(cpu_ref: CpuReference, key: ValueKey) -> bool:
+    """Whether the value must match exactly. A gradient need not: even that of a copy is a sum if it is used twice."""
+    if key.is_input and key in cpu_ref.unchanged_inputs:
+        return True
+    return key.kind is not ValueKind.GRADIENT and cpu_ref.operators <= _EXACT
 
 
 def is_reduced(cpu_ref: CpuReference, dtype: torch.dtype, reduced_precision: frozenset[str]) -> bool:
@@ -49,32 +52,32 @@ def _floor(dtype: torch.dtype, size: np.ndarray) -> np.ndarray:
     return ulp * info.eps * np.maximum(size, info.smallest_normal)
 
 
-def first_bound(dtype: torch.dtype, own: np.ndarray, reference: np.ndarray) -> np.ndarray:
-    """Costs nothing more to compute, and settles nearly every case. Never wider than `probed_bound`."""
+def basic_bound(dtype: torch.dtype, own: np.ndarray, reference: np.ndarray) -> np.ndarray:
+    """A few ULP plus the CPU's own error. It needs no probe, and is never wider than `probed_bound`."""
     size = _finite(np.abs(reference))
     return _floor(dtype, size) + _CPU_ERRORS_ALLOWED * _beyond_rounding(dtype, _finite(np.abs(own - reference)), size)
 
 
 def _beyond_rounding(dtype: torch.dtype, error: np.ndarray, size: np.ndarray) -> np.ndarray:
-    """The floor already allows for rounding the result."""
+    """The error minus half a ULP, which `_floor` already allows for."""
     return np.maximum(error - torch.finfo(dtype).eps / 2 * size, 0)
 
 
-def probed_bound(cpu_ref: CpuReference, label: str, dtype: torch.dtype, reduced: bool) -> np.ndarray:
-    """Also allows for another order of summation, and for cancellation that the CPU escaped by luck."""
-    size = _finite(np.abs(as_array(cpu_ref.expected(label)[1])))
-    sensitivity = cpu_ref.sensitivity(label)
+def probed_bound(cpu_ref: CpuReference, key: ValueKey, dtype: torch.dtype, reduced: bool) -> np.ndarray:
+    """Also allows for another order of summation, and for cancellation that the CPU avoided by chance."""
+    size = _finite(np.abs(as_array(cpu_ref.expected(key)[1])))
+    sensitivity = cpu_ref.sensitivity(key)
     scale = np.maximum(size, sensitivity)
     info = torch.finfo(dtype)
 
-    ulp = ULP_PER_STEP + _accumulated_ulp(cpu_ref, label, size.size)
+    ulp = ULP_PER_STEP + _accumulated_ulp(cpu_ref, key, size.size)
     bound = _floor(dtype, size) + _accumulator(dtype) * ulp * scale
-    if info.bits < 32:  # a healthy kernel may round one intermediate value to the narrow type
+    if info.bits < 32:  # a correct kernel may round one intermediate value to the narrow type
         bound += info.eps * np.minimum(sensitivity, size.max(initial=0))
     if reduced:
         bound += 4 * _TEN_BIT_MANTISSA * scale
 
-    noise = _beyond_rounding(dtype, cpu_ref.cpu_noise(label), size)
+    noise = _beyond_rounding(dtype, cpu_ref.cpu_noise(key), size)
     unexplained = noise > bound / 2
     if unexplained.any():
         # The function loses digits inside, so an element where the CPU happened to be right proves nothing.
@@ -84,23 +87,28 @@ def probed_bound(cpu_ref: CpuReference, label: str, dtype: torch.dtype, reduced:
     return bound + _CPU_ERRORS_ALLOWED * noise
 
 
-def stepwise_bound(cpu_ref: CpuReference, label: str, dtype: torch.dtype) -> np.ndarray:
-    """What the function may lose when it is computed in PyTorch's own steps, each as precise as it must be alone."""
-    size = _finite(np.abs(as_array(cpu_ref.expected(label)[1])))
-    return _floor(dtype, size) + _accumulator(dtype) * cpu_ref.inner_rounding(label)
+def stepwise_bound(cpu_ref: CpuReference, key: ValueKey, dtype: torch.dtype) -> np.ndarray:
+    """The error that is possible when PyTorch's decomposition is computed with a correct kernel for each step."""
+    size = _finite(np.abs(as_array(cpu_ref.expected(key)[1])))
+    return _floor(dtype, size) + _accumulator(dtype) * cpu_ref.inner_rounding(key)
 
 
 def _accumulator(dtype: torch.dtype) -> float:
     return _FLOAT64_ULP if dtype == torch.float64 else _FLOAT32.eps
 
 
-def _accumulated_ulp(cpu_ref: CpuReference, label: str, outputs: int) -> float:
-    """The number of terms is a guess from the shapes."""
+def _accumulated_ulp(cpu_ref: CpuReference, key: ValueKey, outputs: int) -> float:
+    """The tolerance of a sum, in ULP. The number of terms is estimated from the shapes."""
     longest = max((size for tensor in cpu_ref.inputs.values() for size in tensor.shape), default=1)
     per_output = max((tensor.numel() // max(outputs, 1) for tensor in cpu_ref.inputs.values()), default=1)
-    if label.startswith("gradient"):  # one element of it may sum over a whole axis
+    if key.kind is ValueKind.GRADIENT:  # one element of it may sum over a whole axis
         per_output = max(per_output, longest)
     return ulp_of_a_sum(max(longest, per_output), per_output)
+
+
+def mean_share_allowed(elements: int) -> float:
+    """The limit on the mean of error / bound. With enough elements, a bias shows there first."""
+    return 0.5 if elements >= 32 else 1.0
 
 
 def _finite(values: np.ndarray) -> np.ndarray:

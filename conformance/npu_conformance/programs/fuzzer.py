@@ -1,4 +1,4 @@
-"""Judges programs in packs, confirms each suspect alone, shrinks it, and groups repeats."""
+"""Checks generated programs in packs, confirms each failure alone, shrinks it, and groups duplicates."""
 
 from __future__ import annotations
 
@@ -16,8 +16,7 @@ from npu_conformance.programs.generator import programs
 from npu_conformance.programs.program import Program
 from npu_conformance.programs.shrinker import simpler_programs
 from npu_conformance.torch_internals import dynamo
-from npu_reports.outcomes import Outcome
-from npu_reports.verdict import SEVERITY
+from npu_reports.outcomes import SEVERITY, Outcome
 
 PROGRAMS_IN_A_PACK = 20
 _DRAWN_AT_ONCE = 60
@@ -35,6 +34,8 @@ class Defect:
 
 @dataclass
 class Fuzzer:
+    """Checks programs, and collects one smallest example of each distinct defect. `conclude` raises them."""
+
     checker: Checker
     shrinks: bool = True
     defects: list[Defect] = field(default_factory=list)
@@ -50,14 +51,14 @@ class Fuzzer:
                 self.defects.append(self._explained(program, finding, pack))
 
     def search(self, theme: str, seed: int, seconds: float) -> None:
-        """Programs that hold a defect already found are passed over, so that the time goes to new ones."""
+        """Programs that hold a defect already found are skipped, to leave time for new defects."""
         deadline = time.monotonic() + seconds
         fresh = (program for program in self._novel(theme, seed) if not self._known(program))
         while not self.judged or time.monotonic() < deadline:
             self.check(list(itertools.islice(fresh, PROGRAMS_IN_A_PACK)))
 
     def conclude(self) -> None:
-        """Raise CheckFailed with every distinct defect, the gravest first."""
+        """Raise CheckFailed with every distinct defect, the most severe first."""
         self.checker.evidence.note(f"{self.judged} programs were judged")
         if not self.defects:
             return
@@ -68,7 +69,7 @@ class Fuzzer:
         raise ComparisonFailed(first.finding, details) from first.finding.cause
 
     def _novel(self, theme: str, seed: int) -> Iterator[Program]:
-        """Hypothesis draws runs of near-copies, which would each cost a compile."""
+        """Programs that differ enough from earlier ones. Hypothesis draws many near-copies, each costing a compile."""
         for batch in itertools.count():
             seen: set[tuple[str, str]] = set()
             for program in Search(self.checker.target, seed + batch, _DRAWN_AT_ONCE).draw(programs(theme)):
@@ -96,7 +97,7 @@ class Fuzzer:
 
     def _simpler_failure(self, program: Program, outcome: Outcome) -> tuple[Program, Finding] | None:
         candidates = simpler_programs(program)[:_TRIED_IN_A_ROUND]
-        if outcome in (Outcome.WRONG_COMPILED, Outcome.IMPRECISE):  # an error would spoil the pack
+        if outcome in (Outcome.WRONG_COMPILED, Outcome.IMPRECISE):  # an error would fail the whole pack
             packed = self._failures(self._scratch_checker, candidates, list(map(str, range(len(candidates)))))
             candidates = sorted(
                 (each for each, found in packed if found.outcome is outcome), key=lambda each: each.size
@@ -118,10 +119,10 @@ class Fuzzer:
         columns = [program.cases(name) for program, name in zip(pack, names, strict=True)]
         findings = _for_columns(checker, columns).findings(columns)
         dynamo.forget_compiled_code()
-        owners = {case.name: program for program, column in zip(pack, columns, strict=True) for case in column}
+        owners = {case: program for program, column in zip(pack, columns, strict=True) for case in column}
         failures: dict[Program, Finding] = {}
         for finding in sorted(findings, key=lambda finding: -SEVERITY[finding.outcome]):
-            failures.setdefault(owners.get(finding.summary.partition(":")[0], pack[0]), finding)
+            failures.setdefault(owners[finding.case], finding)
         return list(failures.items())
 
 
@@ -131,5 +132,5 @@ def _for_columns(checker: Checker, columns: Sequence[Sequence[Case]]) -> Checker
 
 
 def _described(defect: Defect) -> list[str]:
-    repeats = [f"{defect.repeats} more programs that failed hold the same statements."] * bool(defect.repeats)
-    return [*repr(defect.program).splitlines(), *filter(None, [defect.remark]), *repeats]
+    repeats = f"{defect.repeats} more programs that failed hold the same statements." if defect.repeats else ""
+    return [*repr(defect.program).splitlines(), *filter(None, [defect.remark, repeats])]

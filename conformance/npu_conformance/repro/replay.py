@@ -40,7 +40,7 @@ def facts(tensor: torch.Tensor, earlier: list[Any]) -> dict[str, Any]:
         "dtype": tensor.dtype,
         "device": tensor.device.type,
         "strides": [stride if size > 1 else None for size, stride in zip(tensor.shape, tensor.stride(), strict=True)],
-        "aliases": others.count(tensor.untyped_storage().data_ptr()) if tensor.numel() else 0,
+        "shares_with": others.count(tensor.untyped_storage().data_ptr()) if tensor.numel() else 0,
     }
 
 
@@ -70,12 +70,12 @@ def replay(function: Callable[..., Any], data: dict[str, Any], device: str, help
         for each in (*outputs, *(getattr(each, "grad", None) for each in inputs)):
             if torch.is_tensor(each):
                 each.cpu()
-    complaints = []
+    problems = []
     if len(outputs) != data["outputs"]:
         return [f"there are {len(outputs)} outputs, not {data['outputs']}"]
     for at, expected in data["facts"].items():
         seen = facts(outputs[at], [*{id(each): each for each in inputs}.values(), *outputs[:at]])
-        complaints += [
+        problems += [
             f"output {at} has {key} {seen[key]}, not {value}" for key, value in expected.items() if seen[key] != value
         ]
     for check in data["checks"]:
@@ -95,6 +95,6 @@ def replay(function: Callable[..., Any], data: dict[str, Any], device: str, help
             got = inputs[check["at"]].new_empty(0).set_(inputs[check["at"]].untyped_storage())
         else:
             got = (outputs if check["of"] == "output" else inputs)[check["at"]]
-        if complaint := wrong_values(got, check):
-            complaints.append(f"{check['label']} {complaint}")
-    return complaints
+        if problem := wrong_values(got, check):
+            problems.append(f"{check['label']} {problem}")
+    return problems

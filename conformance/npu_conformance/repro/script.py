@@ -13,9 +13,10 @@ import torch
 from npu_conformance.cases import Case, named_tensors
 from npu_conformance.check.results import Finding
 from npu_conformance.execute.inputs import CPU, Placement, place_arguments
-from npu_conformance.execute.outputs import TensorMetadata, gradient_weights
-from npu_conformance.oracle.judge import Mismatch, mean_share_allowed
+from npu_conformance.execute.outputs import TensorMetadata, ValueKey, ValueKind, gradient_weights
+from npu_conformance.oracle.judge import Mismatch
 from npu_conformance.oracle.reference import as_array
+from npu_conformance.oracle.tolerance import mean_share_allowed
 from npu_conformance.repro import replay
 from npu_conformance.repro.sources import CannotReproduce, literal, own_source, traced_source
 from npu_conformance.targets import Target
@@ -51,17 +52,17 @@ CONSTANTS = [constant.to(DEVICE) for constant in DATA["constants"]]
 
 {replay}
 
-complaints = replay({subject}, DATA, DEVICE, globals())
-print("\\n".join(complaints) or "The result is right.")
-sys.exit(1 if complaints else 0)
+problems = replay({subject}, DATA, DEVICE, globals())
+print("\\n".join(problems) or "The result is right.")
+sys.exit(1 if problems else 0)
 '''
 
 
 def write_repro(test: str, finding: Finding, target: Target, device: torch.device) -> tuple[str, bytes]:
     """The script, and the .pt file that belongs beside it under the same name. Raises CannotReproduce."""
     finding = finding.in_pack or finding
-    case = finding.cpu_ref.case if finding.cpu_ref else None
-    if case is None:
+    case = finding.case
+    if finding.cpu_ref is None:
         raise CannotReproduce("the failure belongs to no single call")
     size = sum(tensor.untyped_storage().nbytes() for tensor in named_tensors(case.args, case.kwargs).values())
     if size > _LARGEST_DATA:
@@ -114,7 +115,7 @@ def _functions(finding: Finding, case: Case, traced_on: torch.device, data: dict
     output = (case.reference or case.function)(*args, **kwargs)
     outputs = [leaf for _, leaf in named_leaves(output, "output")]
     functions, differentiated, comparable = [function], output, output
-    if case.differentiate and any(each.startswith("gradient") for each in _wrong_labels(finding)):
+    if case.differentiate and any(key.kind is ValueKind.GRADIENT for key in _wrong_values(finding)):
         differentiated = case.differentiate(output)
         functions.append(
             traced_source("differentiated", outputs, partial(case.differentiate, output), data["constants"])
@@ -122,7 +123,7 @@ def _functions(finding: Finding, case: Case, traced_on: torch.device, data: dict
     for at, (_, root) in enumerate(named_leaves(differentiated, "output")):
         if isinstance(root, torch.Tensor) and root.requires_grad:
             data["weights"][at] = gradient_weights(root, at)
-    if case.compare_instead and any(each.startswith("output") for each in _wrong_labels(finding)):
+    if case.compare_instead and any(key.kind is ValueKind.OUTPUT for key in _wrong_values(finding)):
         call: Callable[[], Any] = partial(case.compare_instead, output, *args, **kwargs)
         comparable = call()
         functions.append(
@@ -133,39 +134,35 @@ def _functions(finding: Finding, case: Case, traced_on: torch.device, data: dict
     return functions
 
 
-def _wrong_labels(finding: Finding) -> dict[str, Mismatch]:
-    return {mismatch.element.label: mismatch for mismatch in finding.mismatches if mismatch.element}
+def _wrong_values(finding: Finding) -> dict[ValueKey, Mismatch]:
+    return {mismatch.element.key: mismatch for mismatch in finding.mismatches if mismatch.element}
 
 
 def _expectations(finding: Finding, data: dict[str, Any], device: torch.device) -> None:
     cpu_ref = finding.cpu_ref
     assert cpu_ref is not None
     for mismatch in finding.mismatches:
-        if mismatch.fact:
-            name, fact = mismatch.fact
-            own = cpu_ref.cpu.outputs[name]
+        if mismatch.metadata:
+            name, fact = mismatch.metadata
+            own = cpu_ref.result.metadata[name]
             assert isinstance(own, TensorMetadata)
             expected = {
                 "shape": list(own.shape),
                 "dtype": own.dtype,
                 "device": device.type,
                 "strides": list(own.strides or ()),
-                "aliases": len(own.shares_with),
+                "shares_with": len(own.shares_with),
             }
-            data["facts"].setdefault(list(cpu_ref.cpu.outputs).index(name), {})[fact] = expected[fact]
+            data["facts"].setdefault(list(cpu_ref.result.metadata).index(name), {})[fact] = expected[fact]
 
-    places = {name: ("output", at) for at, name in enumerate(data.pop("compared"))}
-    for at, name in enumerate(data.pop("inputs")):
-        places[f"gradient of {name}"] = "gradient", at
-        places[f"{name} after the call"] = "input", at
-        places[f"the storage around {name} after the call"] = "storage", at
-    for label, mismatch in _wrong_labels(finding).items():
-        kind, at = places[label]
-        if kind == "gradient" and any(check["of"] == kind for check in data["checks"]):
-            continue  # a compiled graph can be walked backwards once
-        own, reference = cpu_ref.expected(label)
+    outputs, inputs = data.pop("compared"), data.pop("inputs")
+    for key, mismatch in _wrong_values(finding).items():
+        kind, at = key.kind.name.lower(), (outputs if key.kind is ValueKind.OUTPUT else inputs).index(key.name)
+        if key.kind is ValueKind.GRADIENT and any(check["of"] == kind for check in data["checks"]):
+            continue  # a compiled graph allows only one backward pass
+        own, reference = cpu_ref.expected(key)
         wide = torch.from_numpy(as_array(reference)).reshape(reference.shape)
         bound, mean = torch.from_numpy(mismatch.bounds), mean_share_allowed(own.numel())
         data["checks"].append(
-            {"label": label, "of": kind, "at": at, "cpu": own, "reference": wide, "bound": bound, "mean": mean}
+            {"label": str(key), "of": kind, "at": at, "cpu": own, "reference": wide, "bound": bound, "mean": mean}
         )

@@ -1,4 +1,4 @@
-"""Python source for a function: its own where that stands alone, else the torch calls that it makes."""
+"""Python source for a function: its own source if that is self-contained, else the torch calls that it makes."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode, resolve_name
 
+from npu_conformance.torch_internals.eager import FUNCTION_MODULES, OPERATOR_TYPES
 from npu_conformance.utils.trees import named_leaves
 
 _STANDARD_MODULES = ("torch", "torch_npu", "math", "operator")
@@ -37,7 +38,8 @@ def own_source(function: Callable[..., Any]) -> str | None:
     for name in sorted(names & known.keys() - set(function.__code__.co_varnames)):
         value = known[name]
         if isinstance(value, types.ModuleType) and value.__name__.partition(".")[0] in _STANDARD_MODULES:
-            lines += [f"import {value.__name__} as {name}"] * (name != "torch")
+            if name != "torch":
+                lines.append(f"import {value.__name__} as {name}")
         elif isinstance(value, (int, float, torch.dtype)) and not hasattr(builtins, name):
             lines.append(f"{name} = {literal(value)}")
         else:
@@ -83,7 +85,9 @@ class _Tracer(TorchFunctionMode):
         self.lines: list[str] = []
         self._constants = constants
         # The values are kept, so that no later one is given the same id.
-        self._names = {id(value): (f"x{at}", value) for at, value in enumerate(parameters) if torch.is_tensor(value)}
+        self._names: dict[int, tuple[str, Any]] = {
+            id(value): (f"x{at}", value) for at, value in enumerate(parameters) if torch.is_tensor(value)
+        }
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
@@ -95,12 +99,14 @@ class _Tracer(TorchFunctionMode):
             return result  # a question about shapes or types, whose answer is now part of the code
         call = self._call(func, short_name, args, kwargs or {})
         if result is None:
-            self.lines += [call] * (short_name != "__get__")
+            if short_name != "__get__":
+                self.lines.append(call)
             return result
         variable = f"t{len(self.lines)}"
         self.lines.append(f"{variable} = {call}")
-        for path, leaf in tensors or [("", result)] * isinstance(result, float):
-            self._names[id(leaf)] = variable + path, leaf
+        if isinstance(result, float):
+            self._names[id(result)] = variable, result
+        self._names.update({id(leaf): (variable + path, leaf) for path, leaf in tensors})
         return result
 
     def _call(self, func: Callable[..., Any], short_name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
@@ -129,10 +135,10 @@ class _Tracer(TorchFunctionMode):
 
 
 def _qualified_name(func: Callable[..., Any]) -> str:
-    if isinstance(func, (torch._ops.OpOverload, torch._ops.OpOverloadPacket)):
+    if isinstance(func, OPERATOR_TYPES):
         return f"torch.ops.{func}"
     name = getattr(func, "__name__", "")
-    for module in (torch, torch.nn.functional, torch._C._nn, torch._C):
+    for module in FUNCTION_MODULES:
         if getattr(module, name, None) is func:
             return f"{module.__name__}.{name}"
     if resolved := resolve_name(func):

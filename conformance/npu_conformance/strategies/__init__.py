@@ -10,6 +10,7 @@ They draw recipes: plain data that shrinks, prints as Python, and builds the sam
 from npu_conformance.strategies.drawing import (
     DTYPES,
     FLOATS,
+    KINDS,
     checkpoints,
     containers,
     layouts,
@@ -26,6 +27,7 @@ from npu_conformance.strategies.drawing import (
     views,
 )
 from npu_conformance.strategies.recipes import (
+    REMAKES,
     Container,
     Dense,
     Layout,
@@ -45,6 +47,8 @@ from npu_conformance.strategies.recipes import (
 __all__ = [
     "DTYPES",
     "FLOATS",
+    "KINDS",
+    "REMAKES",
     "Container",
     "Dense",
     "Layout",

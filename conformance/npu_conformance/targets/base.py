@@ -9,6 +9,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from npu_conformance.torch_internals.inductor import options_of_mode
+
 if TYPE_CHECKING:
     import torch
 
@@ -205,11 +207,9 @@ class Target(abc.ABC):
 
 def inductor_arguments(arguments: dict[str, Any], npu_backend: str) -> dict[str, Any]:
     """Keywords for `torch.compile` that run Inductor with one of torch_npu's code generators."""
-    import torch._inductor
-
     arguments = dict(arguments)
     # torch.compile refuses `mode` together with `options`, so the mode is spelled out as options.
     mode = arguments.pop("mode", None)
-    from_mode = torch._inductor.list_mode_options(mode) if mode else {}
+    from_mode = options_of_mode(mode) if mode else {}
     options = {**from_mode, **(arguments.pop("options", None) or {}), "npu_backend": npu_backend}
     return {**arguments, "backend": "inductor", "options": options}

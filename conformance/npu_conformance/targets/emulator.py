@@ -19,6 +19,7 @@ from npu_emulator import EmulatorError, Machine, gaps
 from npu_emulator.machine import TRITON_BACKENDS
 from npu_emulator.setup.installation import Installation, source_digest
 from npu_emulator.setup.wheels import portable_name
+from npu_reports.names import backend_name
 
 _NOT_EMULATED = ("mlir", "dvm")
 
@@ -119,7 +120,7 @@ def _new_gaps(handled: bool) -> list[Gap]:
 
 def _code_generator(backend: str | None) -> str | None:
     if backend == backends.INDUCTOR:
-        return backends.our_name(os.environ.get(BACKEND_VARIABLE) or DEFAULT_BACKEND)
+        return backend_name(os.environ.get(BACKEND_VARIABLE) or DEFAULT_BACKEND)
     return backend
 
 

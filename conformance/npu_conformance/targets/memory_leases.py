@@ -1,4 +1,4 @@
-"""Reservations of memory between processes, so that large tests that share a card take turns.
+"""Reservations of memory between processes, so that large tests on one card run one after another.
 
 A lease is a file that its process keeps locked, so it dies with the process. A process holds one lease at most and
 takes all its memory at once, so a holder never waits and there is no deadlock. Those who wait are served in order.
@@ -6,7 +6,6 @@ takes all its memory at once, so a holder never waits and there is no deadlock. 
 
 from __future__ import annotations
 
-import contextlib
 import fcntl
 import json
 import os
@@ -17,6 +16,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
+from filelock import FileLock
+
 from npu_conformance.errors import SetupError
 from npu_conformance.utils.byte_sizes import format_size
 
@@ -24,9 +25,9 @@ _POLL_SECONDS = 0.1
 
 
 @dataclass(frozen=True)
-class Room:
+class FreeMemory:
     free: int
-    freeable: int  # what would be free if every other process let go
+    freeable: int  # what would be free if every other process released its memory
 
 
 @dataclass(frozen=True)
@@ -34,11 +35,12 @@ class Need:
     resource: str  # the same in every process that means this memory
     description: str
     size: int
-    measure: Callable[[], Room]
+    measure: Callable[[], FreeMemory]
 
 
 class DoesNotFit(Exception):
     def __init__(self, need: Need, free: int) -> None:
+        self.need = need
         super().__init__(
             f"insufficient {need.description} memory: needs {format_size(need.size)} ({need.size} bytes), "
             f"{format_size(free)} ({free} bytes) free"
@@ -50,19 +52,22 @@ def default_folder() -> Path:
 
 
 class Lease:
+    """A reservation of memory. It holds its numbered, locked file from `acquire` until `release`."""
+
     def __init__(self, folder: Path, needs: Sequence[Need]) -> None:
         self._folder = folder
         self._needs = needs
+        self._queue_lock = FileLock(folder / "lock")
         self._file: IO[str] | None = None
 
     def acquire(self, patience: float) -> None:
         """Wait until the memory is free and promised to no one else, or raise DoesNotFit.
 
-        Memory that another process holds without a lease may be on its way back, and gets `patience` seconds.
+        Memory that another process holds without a lease may be freed soon, so it is awaited for `patience` seconds.
         """
         try:
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            with self._one_at_a_time():
+            with self._queue_lock:
                 last = max((int(path.stem) for path in self._folder.glob("*.lease")), default=0)
                 self._file = open(self._folder / f"{last + 1:012d}.lease", "w")  # noqa: SIM115
                 fcntl.flock(self._file, fcntl.LOCK_EX)
@@ -85,15 +90,15 @@ class Lease:
         deadline = time.monotonic() + patience
         while True:
             # Others are read before memory is measured: one that ends in between then counts twice, not never.
-            with self._one_at_a_time():
+            with self._queue_lock:
                 ahead = list(self._earlier_leases())
-            rooms = [(need, need.measure()) for need in self._needs]
-            for need, room in rooms:
-                if room.freeable < need.size:
-                    raise DoesNotFit(need, room.free)
-            # What those ahead have allocated already is counted twice, which errs on the side of waiting.
+            measured = [(need, need.measure()) for need in self._needs]
+            for need, memory in measured:
+                if memory.freeable < need.size:
+                    raise DoesNotFit(need, memory.free)
+            # Memory that earlier leases have already allocated is counted twice. That can only cause a longer wait.
             promised = {need.resource: sum(lease.get(need.resource, 0) for lease in ahead) for need in self._needs}
-            short = [(need, room) for need, room in rooms if room.free - promised[need.resource] < need.size]
+            short = [(need, memory) for need, memory in measured if memory.free - promised[need.resource] < need.size]
             if not short:
                 return
             if any(promised[need.resource] for need, _ in short):
@@ -114,9 +119,3 @@ class Lease:
                     yield json.load(other)
                 else:
                     path.unlink()
-
-    @contextlib.contextmanager
-    def _one_at_a_time(self) -> Iterator[None]:
-        with open(self._folder / "lock", "w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            yield

@@ -1,13 +1,11 @@
-"""Compiles functions and finds out what really ran."""
+"""Private names of Dynamo: which compiled graphs ran, why none did, and how to free them."""
 
 from __future__ import annotations
 
 import contextlib
-import itertools
 import os
 import re
 import sys
-import types
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
@@ -15,11 +13,8 @@ from unittest import mock
 
 import torch
 
-from npu_conformance.errors import CheckFailed, SetupError, first_line, unknown_choice
-from npu_conformance.targets.base import Target
+from npu_conformance.errors import CheckFailed, first_line
 from npu_reports.outcomes import Outcome
-
-_serial_numbers = itertools.count()
 
 
 @dataclass(eq=False)
@@ -28,9 +23,9 @@ class _Graph:
 
 
 class CompileMonitor:
-    """While entered, notes which compiled graphs run. Dynamo falls back to eager mode in silence otherwise."""
+    """While entered, records which compiled graphs run and their source. Dynamo can silently run eager mode."""
 
-    _entered: ClassVar[list[CompileMonitor]] = []
+    _entered: ClassVar[list[CompileMonitor]] = []  # a graph also reports to monitors that did not compile it
 
     def __init__(self) -> None:
         self._graphs: list[_Graph] = []
@@ -46,7 +41,7 @@ class CompileMonitor:
         def compile_graph(*args: Any, **kwargs: Any) -> Callable[..., Any]:
             graph = self._compiling = _Graph()
             try:
-                return _announcing(call_compiler(*args, **kwargs), graph)
+                return _recording_runs(call_compiler(*args, **kwargs), graph)
             finally:
                 self._compiling = None
 
@@ -71,27 +66,20 @@ class CompileMonitor:
     def sources(self) -> list[str]:
         return list(dict.fromkeys(source for graph in self._graphs for source in graph.sources))
 
-    def kernels(self, target: Target, backend: str) -> int:
-        """How many of the backend's generated kernels the graphs that ran call."""
-        return self._calls(target.kernel_pattern(backend))
-
-    def fallback_kernels(self, target: Target, backend: str) -> int:
-        """How many kernels they call that another code generator wrote in the backend's place."""
-        return self._calls(target.fallback_kernel_pattern(backend))
-
-    def _calls(self, pattern: re.Pattern[str] | None) -> int:
-        return sum(len({call[1] for call in pattern.finditer(source)}) for source in self.sources) if pattern else 0
+    def kernels(self, call: re.Pattern[str] | None) -> int:
+        """How many different kernels the graphs that ran call. Group 1 of the pattern is a kernel's name."""
+        return sum(len({found[1] for found in call.finditer(source)}) for source in self.sources) if call else 0
 
     def require_graph(self) -> None:
         if not self._graphs:
             raise CheckFailed(Outcome.NOT_COMPILED, f"no compiled graph ran: {_why_no_graph()}")
 
 
-def _announcing(compiled: Callable[..., Any], graph: _Graph) -> Callable[..., Any]:
+def _recording_runs(compiled: Callable[..., Any], graph: _Graph) -> Callable[..., Any]:
     def run(*args: Any) -> Any:
-        for watch in CompileMonitor._entered:
-            if graph not in watch._graphs:
-                watch._graphs.append(graph)
+        for monitor in CompileMonitor._entered:
+            if graph not in monitor._graphs:
+                monitor._graphs.append(graph)
         return compiled(*args)
 
     return run
@@ -106,49 +94,21 @@ def _why_no_graph() -> str:
     return "Dynamo skipped the function, was told to run eagerly, or found no tensor operation in it"
 
 
-def dynamo_gave_up(error: BaseException) -> str | None:
+def why_not_compiled(error: BaseException) -> str | None:
     """Why Dynamo declined to compile, if that is what the error says. Any other error is the backend's."""
     exceptions = torch._dynamo.exc
     names = ("Unsupported", "UserError", "FailOnRecompileLimitHit", "RecompileLimitExceeded")
     if isinstance(error, tuple(getattr(exceptions, name) for name in names if hasattr(exceptions, name))):
-        return f"Dynamo gave up: {first_line(error)}"
+        return f"Dynamo cannot compile it: {first_line(error)}"
     return "no compiled graph ran: " + _why_no_graph() if "found no compiled frames" in str(error) else None
 
 
-def with_own_code(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Calls `function` from a new code object.
-
-    Dynamo keeps its cache, its recompile count and its memory of shapes per code object, so functions that shared
-    one would change how each other compile.
-    """
-
-    def call(*args: Any, **kwargs: Any) -> Any:
-        return function(*args, **kwargs)
-
-    code = call.__code__.replace(co_name=f"call_{next(_serial_numbers)}")
-    return types.FunctionType(code, call.__globals__, closure=call.__closure__)
-
-
-def compile_for(target: Target, backend: str, function: Callable[..., Any], **arguments: Any) -> Any:
-    return torch.compile(function, **target.compile_arguments(_registered_spelling(backend), arguments))
-
-
-def _registered_spelling(backend: str) -> str:
-    return next((name for name in torch._dynamo.list_backends(exclude_tags=()) if name.lower() == backend), backend)
-
-
-def check_registered(backend: str, also_valid: list[str]) -> None:
-    """Raise unless `backend` is registered with Dynamo, in any letter case."""
-    if backend not in (name.lower() for name in torch._dynamo.list_backends(exclude_tags=())):
-        valid = [*also_valid, "aot_eager", *torch._dynamo.list_backends()]
-        raise SetupError("--npu-backend: " + unknown_choice("backend", backend, valid))
-
-
 def forget_compiled_code() -> None:
+    """Free all compiled functions of this process, and the device memory that they hold."""
     if "torch._dynamo" in sys.modules:
         torch._dynamo.reset()
     if codecache := sys.modules.get("torch._inductor.codecache"):
-        # Each loaded wrapper holds its graph's constants, which would pass for a leak.
+        # Each loaded wrapper holds its graph's constants, which would look like a leak.
         for module in codecache.PyCodeCache.modules:
             if any(isinstance(value, torch.Tensor) for value in vars(module).values()):
                 sys.modules.pop(module.__name__, None)

@@ -1,40 +1,32 @@
-"""What Dynamo and Inductor did behind a call: how often they compiled, and what their cache gave back."""
-
-from __future__ import annotations
+"""Private names of Inductor: its settings, caches and compile workers. Importing this module does not import torch."""
 
 import contextlib
-from collections.abc import Iterator
+import sys
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
-from unittest import mock
 
-import torch
-
-from npu_conformance.errors import OutsideLimits
-from npu_conformance.targets.base import Target
-
-_CUSTOM_PASSES = (
-    "pre_grad_custom_pass",
-    "joint_custom_pre_pass",
-    "joint_custom_post_pass",
-    "post_grad_custom_pre_pass",
-    "post_grad_custom_post_pass",
-)
-# A custom pass with no uuid makes Inductor bypass its cache, and ascendc installs two.
+TRACE_LOGGER = "torch.__trace"
+_CUSTOM_PASSES = ("pre_grad_custom_pass", "joint_custom_pre_pass", "joint_custom_post_pass")
+_CUSTOM_PASSES += ("post_grad_custom_pre_pass", "post_grad_custom_post_pass")  # type: ignore[assignment]
+# Options for torch.compile. A custom pass with no uuid makes Inductor bypass its cache, and ascendc installs two.
 USING_THE_CACHE = {"fx_graph_cache": True, **dict.fromkeys(_CUSTOM_PASSES)}
 
 
 @dataclass
 class Record:
-    """Complete when its block ends."""
+    """What was compiled inside a `recording` block. It is complete when the block ends."""
 
-    graphs: int = 0  # that Dynamo handed to the backend
+    graphs: int = 0  # that Dynamo passed to the backend
     cache: dict[str, int] = field(default_factory=dict)  # the FX graph cache's counters: hit, miss and bypass
     constants: list[str] = field(default_factory=list)  # the device of each tensor constant given to generated code
 
 
 @contextlib.contextmanager
 def recording() -> Iterator[Record]:
+    from unittest import mock
+
+    import torch
     from torch._inductor.codecache import PyCodeCache
 
     record, before, load = Record(), _counts(), PyCodeCache.load_by_key_path
@@ -56,17 +48,38 @@ def _counts() -> dict[str, int]:
     return {"graphs": counters["stats"]["unique_graphs"], **cache}
 
 
-def caches_allowed() -> contextlib.AbstractContextManager[Any]:
-    """`torch.compile` takes no option for this one."""
+def config() -> Any:
     import torch._inductor.config
 
-    return torch._inductor.config.patch(force_disable_caches=False)
+    return torch._inductor.config
 
 
-def is_inductor(target: Target, backend: str) -> bool:
-    return target.kernel_pattern(backend) is not None
+def loaded_setting(name: str) -> Any:
+    """A setting, or None if this process has not imported Inductor."""
+    return getattr(sys.modules.get("torch._inductor.config"), name, None)
 
 
-def require_inductor(target: Target, backend: str) -> None:
-    if not is_inductor(target, backend):
-        raise OutsideLimits(f"needs one of Inductor's backends, which {backend} is not")
+def caches_allowed() -> contextlib.AbstractContextManager[Any]:
+    """Override `force_disable_caches`, for which `torch.compile` has no option."""
+    return config().patch(force_disable_caches=False)
+
+
+def options_of_mode(mode: str) -> dict[str, Any]:
+    import torch._inductor
+
+    return torch._inductor.list_mode_options(mode)
+
+
+def replace_compiler(compile_graph: Callable[..., Any]) -> None:
+    import torch._inductor.compile_fx
+
+    torch._inductor.compile_fx.compile_fx = compile_graph
+
+
+def call_in_compile_worker(function: Callable[[], Any]) -> Any:
+    from torch._inductor.async_compile import AsyncCompile
+
+    pool: Any = AsyncCompile.process_pool()
+    if hasattr(pool, "wakeup"):  # an idle pool has no workers
+        pool.wakeup()
+    return pool.submit(function).result()

@@ -1,4 +1,4 @@
-"""Tensors whose memory does not hold their values. PyTorch makes them under private names, which this module owns."""
+"""Tensors whose memory does not hold their values."""
 
 from __future__ import annotations
 
@@ -6,11 +6,11 @@ from collections.abc import Callable
 
 import torch
 
-# Users meet a negated view as `z.conj().imag`.
+negated_view = torch._neg_view  # users get one from `z.conj().imag`
 VIEWS: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
     "plain": lambda tensor: tensor,
     "conj": torch.conj,
-    "neg": torch._neg_view,
+    "neg": negated_view,
 }
 
 

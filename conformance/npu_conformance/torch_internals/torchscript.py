@@ -1,4 +1,4 @@
-"""A look inside TorchScript's executor. This module owns the private torch names for that."""
+"""Private names of TorchScript: what its executor did with a function."""
 
 from __future__ import annotations
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import fcntl
 import hashlib
 import os
 import shlex
@@ -11,6 +10,8 @@ import subprocess
 import sys
 from collections.abc import Callable
 from pathlib import Path
+
+from filelock import FileLock
 
 from npu_emulator.errors import EmulatorError
 
@@ -29,8 +30,7 @@ def cached(kind: str, key: object, build: Callable[[Path], None]) -> Path:
         return folder
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
-        with open(f"{folder}.lock", "w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+        with FileLock(f"{folder}.lock"):
             if not folder.exists():
                 _build_beside(folder, build)
     except OSError as error:

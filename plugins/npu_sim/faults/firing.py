@@ -10,11 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 from npu_sim.faults.catalogue import parse, split
 from npu_sim.faults.effects import Call
+from npu_sim.native import MachineShape
 
 if TYPE_CHECKING:
     import torch
-
-    from npu_sim.machine import Machine
 
 _fired_here: set[tuple[Path | None, str]] = set()
 
@@ -22,7 +21,7 @@ _fired_here: set[tuple[Path | None, str]] = set()
 class Planted:
     """One fault in this process. With a machine, its firing counts for `never_fired`."""
 
-    def __init__(self, text: str, machine: Machine | None = None) -> None:
+    def __init__(self, text: str, machine: MachineShape | None = None) -> None:
         self.text = parse(text)
         self.fault, self.argument = split(text)
         self.fired = False
@@ -37,7 +36,7 @@ class Planted:
         self.fired = True
 
 
-def never_fired(machine: Machine) -> list[str]:
+def never_fired(machine: MachineShape) -> list[str]:
     """The machine's faults that none of its processes has fired."""
     if machine.state is None:
         return [text for text in machine.faults if (None, text) not in _fired_here]

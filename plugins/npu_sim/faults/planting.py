@@ -1,11 +1,10 @@
-"""Put a fault at its site, for good or for a block."""
+"""Plants a fault, permanently or for one block."""
 
 from __future__ import annotations
 
 import contextlib
 import sys
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from npu_sim import native
 from npu_sim.errors import SimulatorError
@@ -13,10 +12,7 @@ from npu_sim.faults import compiled
 from npu_sim.faults.catalogue import Site, split
 from npu_sim.faults.firing import Planted
 
-if TYPE_CHECKING:
-    from npu_sim.machine import Machine
-
-_for_good: list[contextlib.ExitStack] = []  # a context that is collected takes its fault out
+_permanent: list[contextlib.ExitStack] = []  # a context that is collected takes its fault out
 
 
 def check(text: str) -> None:
@@ -30,8 +26,8 @@ def check(text: str) -> None:
         eager.check_reaches_device(text, operator)
 
 
-def plant_for_good(text: str, machine: Machine) -> None:
-    _for_good.append(_plant(Planted(text, machine)))
+def plant_permanently(text: str, machine: native.MachineShape) -> None:
+    _permanent.append(_plant(Planted(text, machine)))
 
 
 @contextlib.contextmanager

@@ -1,13 +1,13 @@
-"""What the controller, which collects nothing, must know about a test."""
+"""What the controller must know about a test. It collects nothing itself, so a worker sends it this."""
 
 from __future__ import annotations
 
 import functools
 import shlex
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import pytest
 
 from npu_conformance.dtypes import dtype_name
@@ -21,8 +21,7 @@ from pytest_npu.settings import npu_settings, seconds
 PREFLIGHT_FILE = Path(__file__).resolve().parents[1] / "preflight.py"
 
 
-@dataclass(frozen=True)
-class ItemInfo:
+class ItemInfo(msgspec.Struct, frozen=True, array_like=True):
     id: str
     nodeid: str
     selector: str  # the arguments that select the test again, quoted for a shell
@@ -98,9 +97,9 @@ def info_of(item: pytest.Item) -> ItemInfo:
 
 
 _INFO = pytest.StashKey[ItemInfo]()
-LISTED = pytest.StashKey[list[str]]()  # the outcomes that an expectation lists for the test
+LISTED = pytest.StashKey[list[Outcome]]()  # the outcomes that an expectation lists for the test
 USED_DEVICE = pytest.StashKey[bool]()  # set in upstream mode
-KEEPS_MEMORY = pytest.StashKey[bool]()  # by design, so that is no leak
+KEEPS_MEMORY = pytest.StashKey[bool]()  # by design, so it is not a leak
 DISTRIBUTION = pytest.StashKey[str]()  # the controller's --dist, which xdist hides from its workers
 
 

@@ -6,14 +6,15 @@ import pytest
 
 from npu_conformance.dtypes import FLOATS, dtype_name
 from npu_conformance.errors import unknown_choice
+from npu_reports.names import backend_name
 from pytest_npu.collection import markers
 from pytest_npu.pytest_internals import is_parametrized
-from pytest_npu.settings import backend_name, npu_settings
+from pytest_npu.settings import npu_settings
 
 
 def parametrize(metafunc: pytest.Metafunc) -> None:
     settings = npu_settings(metafunc.config)
-    if _is_ours_to_fill(metafunc, "npu_dtype"):
+    if _needs_values(metafunc, "npu_dtype"):
         import torch
 
         marked = markers.values(metafunc.definition, "npu_dtypes", dtype_name)
@@ -21,12 +22,12 @@ def parametrize(metafunc: pytest.Metafunc) -> None:
         _fill(
             metafunc, "dtype", {name: getattr(torch, name, None) for name in (*asked, *(marked or ()))}, asked, marked
         )
-    if _is_ours_to_fill(metafunc, "npu_backend"):
+    if _needs_values(metafunc, "npu_backend"):
         marked = markers.values(metafunc.definition, "npu_backends", _known_backend)
         _fill(metafunc, "backend", {name: name for name in settings.backends}, list(settings.backends), marked)
 
 
-def _is_ours_to_fill(metafunc: pytest.Metafunc, name: str) -> bool:
+def _needs_values(metafunc: pytest.Metafunc, name: str) -> bool:
     return name in metafunc.fixturenames and not is_parametrized(metafunc, name)
 
 
@@ -41,7 +42,7 @@ def _fill(
 
 
 def _known_backend(name: object) -> str:
-    """A misspelt name would skip its test for ever. One that is merely unknown may exist on another machine."""
+    """A misspelt name would always skip its test. Any other unknown name may exist on another machine."""
     from npu_conformance.targets.base import ASCEND_BACKENDS
 
     backend = backend_name(str(name))

@@ -8,8 +8,8 @@ from collections.abc import Callable, Generator
 
 import pytest
 
-from npu_reports.expectations.conditions import LEVELS
-from npu_reports.utils.gc_pause import collector_paused
+from npu_reports.names import LEVELS
+from npu_reports.utils.gc_pause import gc_paused
 from pytest_npu.collection import markers
 from pytest_npu.collection.item_info import PREFLIGHT_FILE, backend_of, canonical_id, is_preflight
 from pytest_npu.settings import choice, npu_settings
@@ -18,14 +18,14 @@ from pytest_npu.settings import choice, npu_settings
 class Selection:
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_collection(self) -> Generator[None, object, object]:
-        """torch, op_db and the tests are millions of objects that never die. The collector need not walk them."""
-        with collector_paused():
+        """torch, op_db and the tests are millions of long-lived objects, which the garbage collector can skip."""
+        with gc_paused():
             try:
                 return (yield)
             finally:
                 gc.freeze()
 
-    @pytest.hookimpl(wrapper=True, tryfirst=True)  # so that -k, -m and other plugins have had their say
+    @pytest.hookimpl(wrapper=True, tryfirst=True)  # its second half runs after -k, -m and other plugins
     def pytest_collection_modifyitems(
         self, session: pytest.Session, config: pytest.Config, items: list[pytest.Item]
     ) -> Generator[None]:
@@ -49,19 +49,19 @@ class Selection:
 
 
 def shard_of(ids: list[str], index: int, count: int) -> set[str]:
-    """Sizes differ by one at most. Dealing in the order of a hash spreads slow neighbours, however they recur."""
-    dealt = sorted(ids, key=lambda test: hashlib.sha256(test.encode(errors="replace")).digest())
-    return set(dealt[index - 1 :: count])
+    """The ids of one shard. Sizes differ by one at most, and the order of a hash spreads the slow tests."""
+    shuffled = sorted(ids, key=lambda test: hashlib.sha256(test.encode(errors="replace")).digest())
+    return set(shuffled[index - 1 :: count])
 
 
 def _keep_each_id_once(config: pytest.Config, items: list[pytest.Item]) -> None:
-    """Reports, seeds and resuming all take an id for one test."""
+    """Reports, seeds and resuming all assume that an id names one test."""
     first = {canonical_id(item): item for item in reversed(items)}
     for item in items:
         if (other := first[canonical_id(item)]).path != item.path and not other.path.samefile(item.path):
             raise pytest.UsageError(
                 f"{other.path} and {item.path} both hold a test with the id {canonical_id(item)}, and a report has one "
-                "result for an id. Pass a --rootdir that holds both files, or run them apart."
+                "result for an id. Pass a --rootdir that holds both files, or run them separately."
             )
     _keep(config, items, lambda item: first[canonical_id(item)] is item)
 

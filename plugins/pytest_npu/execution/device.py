@@ -16,7 +16,8 @@ from npu_conformance.errors import SetupError
 from npu_conformance.targets import Target, choose_target, make_target
 from npu_conformance.targets.base import ASCEND_BACKENDS, EAGER_ONLY
 from npu_conformance.targets.torch_build import require_supported_torch
-from npu_reports.utils.gc_pause import collector_paused
+from npu_conformance.torch_internals.inductor import TRACE_LOGGER
+from npu_reports.utils.gc_pause import gc_paused
 from pytest_npu import activation
 from pytest_npu.collection.item_info import backend_of, canonical_id, cards_needed, parameter
 from pytest_npu.execution.seeding import derived_seed, seed_everything, seed_of
@@ -29,13 +30,13 @@ if TYPE_CHECKING:
     from npu_conformance.check.checker import Checker, Evidence
 
 EVIDENCE: pytest.StashKey[Evidence] = pytest.StashKey()
-_RUNTIME: pytest.StashKey[DeviceContext] = pytest.StashKey()
+_CONTEXT: pytest.StashKey[DeviceContext] = pytest.StashKey()
 _started: list[DeviceContext] = []  # for largeTensorTest, which is given no config
 
 
 @dataclass
 class DeviceConfig:
-    """What a process was given before it loaded torch. Plain data, since it is sent to workers."""
+    """Which target and cards a process is to use."""
 
     target: str
     simulator: dict[str, Any] = field(default_factory=dict)
@@ -45,25 +46,27 @@ class DeviceConfig:
 
 
 class DeviceContext:
-    def __init__(self, binding: DeviceConfig, timer: Timer | None = None) -> None:
-        self.binding = binding
+    """The target and the devices of this process, and the timer of the running test."""
+
+    def __init__(self, config: DeviceConfig, timer: Timer | None = None) -> None:
+        self.config = config
         self.timer = timer or Timer()
-        folder = Path(binding.folder) if binding.folder else None
-        self.target: Target = make_target(binding.target, binding.simulator, folder)
+        folder = Path(config.folder) if config.folder else None
+        self.target: Target = make_target(config.target, config.simulator, folder)
         self.devices: list[torch.device] = []
 
     @property
     def cards(self) -> list[int]:
-        return self.binding.cards or list(range(len(self.devices)))
+        return self.config.cards or list(range(len(self.devices)))
 
     def start(self) -> None:
-        with collector_paused():  # it imports torch
+        with gc_paused():  # it imports torch
             self.target.activate()
         self.devices = self.target.devices()
-        if self.binding.cards and len(self.devices) != len(self.binding.cards):
+        if self.config.cards and len(self.devices) != len(self.config.cards):
             raise SetupError(
-                f"This process was bound to cards {self.binding.cards} by {self.target.visibility_variable}, but sees "
-                f"{len(self.devices)}. Either a card has gone, or something used the device or changed the variable "
+                f"This process was bound to cards {self.config.cards} by {self.target.visibility_variable}, but sees "
+                f"{len(self.devices)}. Either a card was lost, or something used the device or changed the variable "
                 "before the tests began."
             )
         if not self.devices:
@@ -71,11 +74,14 @@ class DeviceContext:
         _started.append(self)
 
     def attach(self, config: pytest.Config) -> None:
-        from pytest_npu.execution.memory_gate import MemoryGate
+        config.stash[_CONTEXT] = self
+        config.pluginmanager.register(_Hooks(self), "npu-context")
 
-        config.stash[_RUNTIME] = self
-        config.pluginmanager.register(_Hooks(self), "npu-runtime")
-        config.pluginmanager.register(MemoryGate(), "npu-memory-gate")
+    def probe(self) -> dict[int, str]:
+        """What is wrong with each card that no longer computes."""
+        from npu_conformance.targets.health import probe
+
+        return {self.cards[position]: fault for position, fault in probe(self.target, self.devices).items()}
 
     def checker_for(self, item: pytest.Item) -> Checker:
         from npu_conformance.check.checker import Checker
@@ -88,39 +94,39 @@ class DeviceContext:
 
 
 class _Hooks:
-    def __init__(self, runtime: DeviceContext) -> None:
-        self._runtime = runtime
+    def __init__(self, context: DeviceContext) -> None:
+        self._context = context
 
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
         if not self._is_ours(item):
             return
-        runtime = self._runtime
-        if len(runtime.devices) < (needed := cards_needed(item)):
-            pytest.skip(too_few_cards(needed, len(runtime.devices)))
+        context = self._context
+        if len(context.devices) < (needed := cards_needed(item)):
+            pytest.skip(too_few_cards(needed, len(context.devices)))
         dtype = parameter(item, "npu_dtype")
-        if isinstance(dtype, sys.modules["torch"].dtype) and (limit := runtime.target.dtype_limit(dtype)):
+        if isinstance(dtype, sys.modules["torch"].dtype) and (limit := context.target.dtype_limit(dtype)):
             pytest.skip(limit)
-        if (backend := backend_of(item)) and (limit := runtime.target.backend_limit(backend)):
+        if (backend := backend_of(item)) and (limit := context.target.backend_limit(backend)):
             pytest.skip(limit)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_fixture_setup(self, fixturedef: Any, request: pytest.FixtureRequest) -> Generator[None, object, object]:
-        # A wide fixture is set up inside whichever test comes first, so it must not draw from that test's numbers.
+        # A fixture with a wider scope is set up in its first test, so it must not depend on that test's seed.
         if self._is_ours(request.node) and not fixturedef.argname.startswith("npu_"):
             owner = canonical_id(request.node) if request.scope != "session" else ""
-            seed_everything(derived_seed(request.config, owner, fixturedef.argname), self._runtime.target)
+            seed_everything(derived_seed(request.config, owner, fixturedef.argname), self._context.target)
         return (yield)
 
     @pytest.hookimpl(wrapper=True, trylast=True)  # inside the wrapper in which pytest captures logs
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None]:
         if self._is_ours(item):
-            seed_everything(seed_of(item), self._runtime.target)
+            seed_everything(seed_of(item), self._context.target)
             _keep_torch_trace_off()
         return (yield)
 
     def pytest_unconfigure(self) -> None:
-        if self._runtime in _started:
-            _started.remove(self._runtime)
+        if self._context in _started:
+            _started.remove(self._context)
 
     @staticmethod
     def _is_ours(node: Any) -> bool:
@@ -129,7 +135,7 @@ class _Hooks:
 
 def _keep_torch_trace_off() -> None:
     """Any handler on this logger makes every compile dump its graphs, and pytest adds its own to all loggers."""
-    trace = logging.getLogger("torch.__trace")
+    trace = logging.getLogger(TRACE_LOGGER)
     for handler in list(trace.handlers):
         if type(handler).__module__.startswith("_pytest"):
             trace.removeHandler(handler)
@@ -144,19 +150,19 @@ def check_backends_exist(backends: tuple[str, ...]) -> None:
     known = [*ASCEND_BACKENDS, "inductor", EAGER_ONLY]
     for backend in backends:
         if backend not in known:
-            from npu_conformance.torch_internals.dynamo import check_registered
+            from npu_conformance.execute.compiled import check_registered
 
             check_registered(backend, known)
 
 
 def device_context(config: pytest.Config) -> DeviceContext:
-    if _RUNTIME not in config.stash:
+    if _CONTEXT not in config.stash:
         try:
-            runtime = _start_unpinned(hasattr(config, "workerinput"))
+            context = _start_unpinned(hasattr(config, "workerinput"))
         except SetupError as error:
             raise pytest.fail.Exception(str(error), pytrace=False) from None
-        runtime.attach(config)
-    return config.stash[_RUNTIME]
+        context.attach(config)
+    return config.stash[_CONTEXT]
 
 
 def current_or_none() -> DeviceContext | None:
@@ -175,9 +181,9 @@ def _start_unpinned(in_worker: bool) -> DeviceContext:
             "Add --npu-target=auto, or any other --npu-* option."
         )
     require_supported_torch()
-    runtime = DeviceContext(DeviceConfig(choose_target("auto")))
-    if problems := runtime.target.survey().problems:
+    context = DeviceContext(DeviceConfig(choose_target("auto")))
+    if problems := context.target.survey().problems:
         raise SetupError("\n".join(problems))
-    runtime.target.prepare(lambda text: print(text, file=sys.stderr))
-    runtime.start()
-    return runtime
+    context.target.prepare(lambda text: print(text, file=sys.stderr))
+    context.start()
+    return context

@@ -1,4 +1,4 @@
-"""Holds a large test back until its memory is free. The decorator and the marker both end here."""
+"""Makes a large test wait until its memory is free. The decorator and the marker both use this."""
 
 from __future__ import annotations
 
@@ -13,45 +13,49 @@ from typing import Any
 import psutil
 import pytest
 
-from npu_conformance.targets.memory_leases import DoesNotFit, Lease, Need, Room, default_folder
+from npu_conformance.targets.memory_leases import DoesNotFit, FreeMemory, Lease, Need, default_folder
+from npu_conformance.torch_internals import inductor
 from npu_conformance.utils.byte_sizes import parse_size
-from pytest_npu.execution import device as runtime
+from npu_reports.records import MEMORY_NEEDED
+from pytest_npu.execution.device import DeviceContext, current, current_or_none
 from pytest_npu.pytest_internals import forget_last_failure
 
 Demand = tuple[int, object]  # bytes, and the device as the test names it
 
-_PATIENCE_ALONE = 2.0  # for memory of a process that has just ended
-_PATIENCE_SHARED = 60.0  # for memory that another worker's ordinary test holds
+_WAIT_SECONDS_ALONE = 2.0  # for memory of a process that has just ended
+_WAIT_SECONDS_SHARED = 60.0  # for memory that another worker's ordinary test holds
 
 
-class _Holding:
+class _ProcessLease:
     """The one lease of this process."""
 
     def __init__(self) -> None:
         self.lease: Lease | None = None
         self.demands: list[Demand] = []
-        self.outlasts_call = False
+        self.item: pytest.Item | None = None  # the running test, if pytest releases the lease after its teardown
 
     def add(self, demands: list[Demand]) -> None:
-        # Waiting while holding could deadlock, so what is held is given up and asked for again with the rest.
+        # Waiting while holding could deadlock, so the lease is released and requested again with the rest.
         held = self.demands
         self.release()
         try:
             self._acquire(held + demands)
         except unittest.SkipTest:
-            if held:  # the test may have only asked, and go on with what it had
+            if held:  # the test may catch the skip, and continue with what it had
                 self._acquire(held)
             raise
 
     def _acquire(self, demands: list[Demand]) -> None:
         needs = _needs(demands)
-        current = runtime.current_or_none()
+        context = current_or_none()
         lease = Lease(default_folder(), needs)
         gc.collect()
         try:
-            with current.timer.paused() if current else contextlib.nullcontext():
-                lease.acquire(_PATIENCE_SHARED if current and current.binding.shared else _PATIENCE_ALONE)
+            with context.timer.paused() if context else contextlib.nullcontext():
+                lease.acquire(_WAIT_SECONDS_SHARED if context and context.config.shared else _WAIT_SECONDS_ALONE)
         except DoesNotFit as shortage:
+            if self.item:
+                self.item.user_properties.append((MEMORY_NEEDED, f"{shortage.need.description} {shortage.need.size}"))
             raise unittest.SkipTest(str(shortage)) from None
         self.lease, self.demands = lease, demands
 
@@ -62,14 +66,14 @@ class _Holding:
         try:
             forget_last_failure()
             gc.collect()
-            if current := runtime.current_or_none():
-                with contextlib.suppress(RuntimeError):  # a poisoned device is the health probe's to report
-                    current.target.empty_cache()
+            if context := current_or_none():
+                with contextlib.suppress(RuntimeError):  # the health probe reports a lost device
+                    context.target.empty_cache()
         finally:
             lease.release()
 
 
-_holding = _Holding()
+_process_lease = _ProcessLease()
 
 
 @contextlib.contextmanager
@@ -77,33 +81,34 @@ def hold_for_call(
     demands: Iterable[tuple[Any, object, bool]], args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Iterator[None]:
     resolved = []
-    for size, device, inductor in demands:
+    for size, device, uses_inductor in demands:
         size = parse_size(_evaluate(size, args, kwargs))
         device = device if device is not None else _own_device(args[0] if args else None)
-        resolved.append((size * 2 if inductor and _autotunes_on_a_copy(device) else size, device))
-    _holding.add(resolved)
+        autotunes_on_a_copy = uses_inductor and device != "cpu" and inductor.config().cpp_wrapper
+        resolved.append((size * 2 if autotunes_on_a_copy else size, device))
+    _process_lease.add(resolved)
     try:
         yield
     finally:
-        if not _holding.outlasts_call:
-            _holding.release()
+        if _process_lease.item is None:
+            _process_lease.release()
 
 
 class MemoryGate:
     """Serves the `large_tensor` marker, and keeps any lease until the test's fixtures have been torn down."""
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
-    def pytest_runtest_protocol(self) -> Generator[None, object, object]:
-        _holding.outlasts_call = True
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
+        _process_lease.item = item
         try:
             return (yield)
         finally:
-            _holding.outlasts_call = False
-            _holding.release()
+            _process_lease.item = None
+            _process_lease.release()
 
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
         """After skip markers and before fixtures, which may be what is large."""
-        _holding.release()  # a test that is repeated starts anew
+        _process_lease.release()  # a test that is repeated starts again
         self._hold([(size, device) for size, device in _marked(item) if not callable(size)])
 
     @pytest.hookimpl(tryfirst=True)
@@ -117,7 +122,7 @@ class MemoryGate:
     @staticmethod
     def _hold(demands: list[tuple[Any, object]]) -> None:
         if demands:
-            _holding.add([(parse_size(size), device) for size, device in demands])
+            _process_lease.add([(parse_size(size), device) for size, device in demands])
 
 
 def _marked(item: pytest.Item) -> Iterator[tuple[Any, object]]:
@@ -151,12 +156,6 @@ def _own_device(test_case: object) -> object:
     return primary() if primary else getattr(test_case, "device", None)
 
 
-def _autotunes_on_a_copy(device: object) -> bool:
-    import torch._inductor.config
-
-    return bool(torch._inductor.config.cpp_wrapper) and device != "cpu"
-
-
 def _needs(demands: list[Demand]) -> list[Need]:
     """One for each card or the host. Demands on the same memory overlap: PyTorch checks each by itself."""
     needs: dict[str, Need] = {}
@@ -170,24 +169,24 @@ def _need(size: int, named: object) -> Need:
     kind, _, index = str(named).partition(":") if not isinstance(named, int) else ("npu", "", str(named))
     if kind not in ("None", "cpu", "npu", "cuda", "xpu", "privateuse1", "privateuseone"):
         raise ValueError(f'{named!r} is not a device whose memory can be checked: use "npu" or "cpu"')
-    if kind == "cpu" or (current := runtime.current()).target.device_type == "cpu":
-        return Need("host", "host", size, _host_room)
+    if kind == "cpu" or (context := current()).target.device_type == "cpu":
+        return Need("host", "host", size, _host_memory)
     # Any accelerator's name means the target, so that a test written for CUDA is gated too.
-    position = int(index) if index else current.target.module.current_device()
-    if position >= len(current.devices):
-        raise unittest.SkipTest(f"{named} is not among this worker's {len(current.devices)} cards")
-    resource = f"{current.target.machine_name}:{current.cards[position]}"
-    return Need(resource, str(current.devices[position]), size, partial(_card_room, current, position))
+    position = int(index) if index else context.target.module.current_device()
+    if position >= len(context.devices):
+        raise unittest.SkipTest(f"{named} is not among this worker's {len(context.devices)} cards")
+    resource = f"{context.target.machine_name}:{context.cards[position]}"
+    return Need(resource, str(context.devices[position]), size, partial(_card_memory, context, position))
 
 
-def _host_room() -> Room:
+def _host_memory() -> FreeMemory:
     memory = psutil.virtual_memory()
-    return Room(memory.available, memory.total)
+    return FreeMemory(memory.available, memory.total)
 
 
-def _card_room(current: runtime.DeviceContext, position: int) -> Room:
-    target, device = current.target, current.devices[position]
+def _card_memory(context: DeviceContext, position: int) -> FreeMemory:
+    target, device = context.target, context.devices[position]
     target.empty_cache()
     free, total = target.memory_info(device)
     fraction = target.memory_fraction(device)
-    return Room(int(free * fraction), int((total - target.memory_allocated(device)) * fraction))
+    return FreeMemory(int(free * fraction), int((total - target.memory_allocated(device)) * fraction))

@@ -9,11 +9,11 @@ from types import FrameType
 
 import pytest
 
-from npu_reports.outcomes import Outcome
+from npu_conformance.errors import TimedOut
 
 
 class Timer:
-    """No limit. Its subclasses keep one."""
+    """Enforces no limit. Its subclasses do."""
 
     def restart(self, seconds: float) -> None:
         pass
@@ -23,14 +23,8 @@ class Timer:
         yield
 
 
-class TimedOut(BaseException):
-    """Not an Exception, so that neither the test nor a check takes it for an operator's error."""
-
-    npu_outcome = Outcome.TIMEOUT
-
-
 class AlarmTimer(Timer):
-    """For a run without workers. It can interrupt Python code only, so a hang inside a kernel outlasts it."""
+    """For a run without workers. It can interrupt Python code only, so it cannot stop a hang inside a kernel."""
 
     def __init__(self) -> None:
         self._limit = self._left = 0.0
@@ -46,13 +40,13 @@ class AlarmTimer(Timer):
         finally:
             signal.setitimer(signal.ITIMER_REAL, left)
 
-    def _ring(self, number: int, frame: FrameType | None) -> None:
+    def _raise_timeout(self, number: int, frame: FrameType | None) -> None:
         raise TimedOut(f"no result after {self._limit:g} seconds")
 
     def _timed(self) -> Generator[None]:
         if not self._limit:
             return (yield)
-        previous = signal.signal(signal.SIGALRM, self._ring)
+        previous = signal.signal(signal.SIGALRM, self._raise_timeout)
         signal.setitimer(signal.ITIMER_REAL, self._left or self._limit)
         try:
             return (yield)

@@ -9,26 +9,28 @@ _PROBES_BEFORE_RETIRING = 3
 
 
 class CardSlots:
+    """Counts the workers on each card, and retires a card that fails its probe several times in a row."""
+
     def __init__(self, per_card: int) -> None:
         self.per_card = per_card
         self.retired: set[int] = set()
         self._taken: Counter[int] = Counter()
         self._failed_probes: Counter[int] = Counter()
-        self._just_left: list[int] = []
+        self._just_released: list[int] = []
 
     def find(self, among: Sequence[int], count: int) -> list[int] | None:
-        """The card that a worker has just left comes first, so that its replacement takes over there."""
+        """`count` cards that have room. Those just released come first, so that a replacement gets the same card."""
         free = [card for card in among if card not in self.retired and self._taken[card] < self.per_card]
-        free.sort(key=lambda card: (card not in self._just_left, self._taken[card]))
+        free.sort(key=lambda card: (card not in self._just_released, self._taken[card]))
         return sorted(free[:count]) if len(free) >= count else None
 
     def take(self, cards: Sequence[int]) -> None:
         self._taken.update(cards)
-        self._just_left = [card for card in self._just_left if card not in cards]
+        self._just_released = [card for card in self._just_released if card not in cards]
 
-    def leave(self, cards: Sequence[int]) -> None:
+    def release(self, cards: Sequence[int]) -> None:
         self._taken.subtract(cards)
-        self._just_left = list(cards)
+        self._just_released = list(cards)
 
     def passed_probe(self, card: int) -> None:
         self._failed_probes[card] = 0

@@ -1,4 +1,4 @@
-"""One machine of a run. A `Machine` lives on that machine, loads no torch, and takes and returns plain data."""
+"""Surveys and prepares one machine for a run."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ _CARD_MEMORY_PER_WORKER = 2 << 30
 
 @dataclasses.dataclass
 class MachineInfo:
-    """What the controller knows of a host."""
+    """What the controller knows about a machine."""
 
     name: str
     target: str
@@ -34,12 +34,10 @@ class MachineInfo:
     workers_per_card: int
     needs_pinning: bool
 
-    @classmethod
-    def from_plain(cls, plain: dict[str, Any]) -> MachineInfo:
-        return cls(**{**plain, "survey": Survey(**plain["survey"])})
-
 
 class Machine:
+    """Runs on the machine itself. It holds the target, its survey and the run's temporary folder there."""
+
     def __init__(self, target: str, simulator: dict[str, Any]) -> None:
         name = choose_target(target)
         try:
@@ -54,8 +52,8 @@ class Machine:
         self._survey = Survey()
         self._backends: list[str] = []
 
-    def describe(self, cards: list[int], workers_per_card: int | None, backends: list[str]) -> dict[str, Any]:
-        """A MachineInfo, as plain data. Raises SetupError if the run cannot happen here."""
+    def describe(self, cards: list[int], workers_per_card: int | None, backends: list[str]) -> MachineInfo:
+        """Survey the machine. Raises SetupError if the run cannot happen here."""
         require_supported_torch()
         survey = self._survey = self._target.survey(thorough=workers_per_card is None, only=cards)
         if survey.problems:
@@ -70,7 +68,7 @@ class Machine:
             visible = f"The visible cards are {_joined(survey.cards)}{hidden}."
             raise SetupError(f"--npu-cards: there is no card {_joined(missing)}. {visible}")
         cards = cards or survey.cards
-        description = MachineInfo(
+        return MachineInfo(
             name=socket.gethostname(),
             target=self._target.name,
             folder=str(self._folder),
@@ -79,7 +77,6 @@ class Machine:
             workers_per_card=workers_per_card or self._workers_that_fit(cards),
             needs_pinning=self._target.visibility_variable is not None,
         )
-        return dataclasses.asdict(description)
 
     def prepare(self) -> None:
         self._target.prepare(lambda text: print(text, flush=True))

@@ -1,4 +1,4 @@
-"""The controller's hands on a host: it watches the worker processes there, and ends them."""
+"""Monitors and kills the worker processes on one machine."""
 
 from __future__ import annotations
 
@@ -7,16 +7,16 @@ import os
 import re
 import signal
 import time
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import psutil
 
-from npu_conformance.errors import SetupError
 from pytest_npu.machines.machine import Machine
 
-STACK_SIGNAL = signal.SIGURG  # ignored by default, and no one else's
-MARK = "PYTEST_NPU_WORKER"  # in the environment of everything that a worker starts
+STACK_SIGNAL = signal.SIGURG  # ignored by default, and not used by torch or pytest
+_MARK = "PYTEST_NPU_WORKER"  # in the environment of everything that a worker starts
 
 _STDERR_BYTES = 4000
 _HARNESS_FRAME = re.compile(r'File ".*/(_pytest|pluggy|execnet|xdist|pytest_npu)/|File "<string>"|^Extension modules')
@@ -30,29 +30,54 @@ def stderr_file(folder: str | Path, worker: str) -> Path:
     return Path(folder, f"{worker}.stderr")
 
 
+@dataclass
+class ExitInfo:
+    """How a worker's process ended."""
+
+    status: int | None = None  # negative for a signal
+    stack: str = ""
+    stderr: str = ""
+    error: str = ""  # an exception that xdist reported
+
+    @property
+    def cause(self) -> str:
+        if self.error:
+            return f"failed with {self.error.strip().splitlines()[-1]}"
+        if self.status is None or self.status >= 0:
+            return f"exited with status {self.status}"
+        if self.status == -signal.SIGKILL:
+            return "was killed by SIGKILL (by the kernel, if the host ran out of memory)"
+        name = next((known.name for known in signal.Signals if known == -self.status), f"signal {-self.status}")
+        return f"was killed by {name}"
+
+    @property
+    def details(self) -> str:
+        parts = {"Error": self.error, "Python stack": self.stack, "End of stderr": self.stderr}
+        return "\n\n".join(f"{title}:\n{text}" for title, text in parts.items() if text)
+
+
 class ProcessMonitor(Machine):
-    """It runs in the parent of the workers: the controller, or the process that serves a remote host."""
+    """A machine with the process ids of its workers. It runs in their parent: the controller, or a remote gateway."""
 
     def __init__(self, target: str, simulator: dict[str, Any]) -> None:
         self._workers: dict[str, int] = {}
         super().__init__(target, simulator)
 
-    def mark(self, worker: str) -> str:
-        return f"{self._folder.name}/{worker}"
+    def worker_environment(self, worker: str, cards: list[int], backend: str | None, workers: int) -> dict[str, str]:
+        return {**self.environment(cards, backend, workers), _MARK: f"{self._folder.name}/{worker}"}
 
     def watch(self, worker: str, pid: int) -> None:
         self._workers[worker] = pid
 
-    def ended(self) -> dict[str, int]:
-        """The exit status of each worker that is no longer running. Negative for a signal."""
-        return {worker: status for worker, pid in self._workers.items() if (status := _status(pid)) is not None}
+    def exited(self) -> list[str]:
+        return [worker for worker, pid in self._workers.items() if _status(pid) is not None]
 
     def interrupt(self) -> None:
         for pid in self._workers.values():
             _signal(pid, signal.SIGINT)
 
-    def end(self, worker: str, hung: bool = False) -> dict[str, Any]:
-        """Kill the worker and all that it started, and say what it left behind."""
+    def kill(self, worker: str, hung: bool = False) -> ExitInfo:
+        """Kill the worker and every process that it started. A hung worker is first asked for its stack."""
         pid = self._workers.pop(worker)
         stack, stderr = stack_file(self._folder, worker), stderr_file(self._folder, worker)
         if hung:
@@ -60,26 +85,25 @@ class ProcessMonitor(Machine):
             _wait_until_written(stack)
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(pid, signal.SIGKILL)
-        self._kill_strays(worker)
-        # Its card's memory is free only once it is gone. One that is stuck in the driver is left behind.
+        self._kill_detached_children(worker)
+        # Its card's memory is free only after it has exited. One that is stuck in the driver is left running.
         deadline = time.monotonic() + 10
         while (status := _status(pid)) is None and time.monotonic() < deadline:
             time.sleep(0.01)
         with contextlib.suppress(ChildProcessError):
             os.waitpid(pid, os.WNOHANG)
-        frames = [line for line in _take(stack, 100_000).splitlines() if not _HARNESS_FRAME.search(line)]
-        return {"status": status, "stack": _without_idle_threads(frames), "stderr": _take(stderr, _STDERR_BYTES)}
+        frames = [line for line in _read_and_delete(stack, 100_000).splitlines() if not _HARNESS_FRAME.search(line)]
+        return ExitInfo(status, _without_idle_threads(frames), _read_and_delete(stderr, _STDERR_BYTES))
 
     def close(self) -> None:
         for worker in list(self._workers):
-            self.end(worker)
+            self.kill(worker)
         super().close()
 
-    def _kill_strays(self, worker: str) -> None:
-        """Children that left the process group."""
+    def _kill_detached_children(self, worker: str) -> None:
         for process in psutil.process_iter():
             with contextlib.suppress(psutil.Error):
-                if process.environ().get(MARK) == self.mark(worker):
+                if process.environ().get(_MARK) == f"{self._folder.name}/{worker}":
                     process.kill()
 
 
@@ -108,7 +132,7 @@ def _wait_until_written(path: Path) -> None:
             return
 
 
-def _take(path: Path, last_bytes: int) -> str:
+def _read_and_delete(path: Path, last_bytes: int) -> str:
     try:
         with open(path, "rb") as file:
             file.seek(max(path.stat().st_size - last_bytes, 0))
@@ -120,24 +144,6 @@ def _take(path: Path, last_bytes: int) -> str:
 
 
 def _without_idle_threads(lines: list[str]) -> str:
-    """A thread with only the harness's frames is left as a bare heading."""
+    """Drop the threads of which only a heading is left, because all their frames were the harness's."""
     blocks = "\n".join(lines).split("\n\n")
     return "\n\n".join(block for block in blocks if "\n" in block.strip() or not block.startswith("Thread")).strip()
-
-
-def serve(channel: Any) -> None:
-    """Be the agent of a remote host, until the controller goes."""
-    agent = None
-    try:
-        for method, arguments in channel:
-            try:
-                if agent is None:
-                    agent = ProcessMonitor(*arguments)
-                    channel.send((True, None))
-                else:
-                    channel.send((True, getattr(agent, method)(*arguments)))
-            except SetupError as error:
-                channel.send((False, str(error)))
-    finally:
-        if agent:
-            agent.close()

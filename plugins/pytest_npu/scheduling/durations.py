@@ -13,7 +13,7 @@ _SHARE_OF_THE_RUN = 0.02
 
 
 def recorded_durations(settings: Settings, workers: int) -> dict[str, float]:
-    """Read before this run replaces the report."""
+    """The durations of an earlier run. Call it before this run replaces the report."""
     if workers == 1 and not settings.durations_from:
         return {}
     try:
@@ -25,9 +25,9 @@ def recorded_durations(settings: Settings, workers: int) -> dict[str, float]:
     return {test: result.duration for test, result in run.results.items()}
 
 
-def long_tests(plans: list[ItemInfo], durations: dict[str, float], workers: int) -> dict[str, float]:
-    """The rest keep their order, in which neighbours share their fixtures. So do the tests of a group."""
-    known = {plan.id: durations[plan.id] for plan in plans if plan.id in durations}
+def long_tests(tests: list[ItemInfo], durations: dict[str, float], workers: int) -> dict[str, float]:
+    """The tests to start first. Others and grouped tests keep their order, because neighbours share fixtures."""
+    known = {test.id: durations[test.id] for test in tests if test.id in durations}
     least = _SHARE_OF_THE_RUN * sum(known.values()) / workers
-    movable = (plan.id for plan in plans if plan.group is None and workers > 1)
+    movable = (test.id for test in tests if test.group is None and workers > 1)
     return {test: known[test] for test in movable if known.get(test, 0) > least}

@@ -1,81 +1,93 @@
-"""The one xdist scheduler. It gives each worker one test at a time, and replaces a worker that cannot go on.
-
-A crash, a hang, a poisoned device, a rerun, another backend and another number of cards all take the same path:
-`_remove` ends the worker, and `_fill` starts whichever one the queue needs most.
-"""
-
-from __future__ import annotations
+"""The scheduler: gives each worker one test at a time, and replaces a worker that cannot continue."""
 
 import contextlib
 import dataclasses
 import itertools
 import time
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
 
 import pytest
+from xdist.workermanage import WorkerController as Node
 
 from npu_conformance.targets.base import EAGER_ONLY
-from npu_reports import json_codec
 from npu_reports.outcomes import Outcome
 from npu_reports.utils.text import some_of
 from pytest_npu.collection.item_info import ItemInfo
 from pytest_npu.execution.device import DeviceConfig, too_few_cards
-from pytest_npu.machines.process_monitor import MARK
-from pytest_npu.machines.worker_group import MachineLost, WorkerGroup
+from pytest_npu.machines.process_monitor import ExitInfo
+from pytest_npu.machines.remote import MachineLost
+from pytest_npu.machines.worker_group import WorkerGroup
+from pytest_npu.scheduling import messages
 from pytest_npu.scheduling.durations import long_tests, recorded_durations
 from pytest_npu.scheduling.work_queue import Job, WorkerKind, WorkQueue
-from pytest_npu.scheduling.worker_state import ExitInfo, Phase, WorkerState
+from pytest_npu.scheduling.worker_state import Phase, RunningTest, WorkerState
 from pytest_npu.session.recorder import ResultRecorder
 from pytest_npu.settings import npu_settings
-from pytest_npu.terminal.progress import Progress
-
-if TYPE_CHECKING:
-    from pytest_npu.workers.xdist_internals import Node, Session
 
 _STARTING_SECONDS = 600
-_LEAVING_SECONDS = 30
+_EXITING_SECONDS = 30
 _INTERRUPTED_SECONDS = 2
-_LAST_MESSAGES_SECONDS = 2  # for what a dead worker had sent, when a child of its own keeps the pipe open
+_LAST_MESSAGES_SECONDS = 2  # to wait for the messages of a dead worker, when its child process keeps the pipe open
 _FAILED_STARTS_ALLOWED = 3
 
 
+class Transport(Protocol):
+    """What the scheduler needs from xdist and pytest. `XdistSession` provides it."""
+
+    def start_worker(
+        self, name: str, group: WorkerGroup, env: dict[str, str], config: messages.WorkerConfig
+    ) -> Node: ...
+    def send(self, node: Node, message: messages.ToWorker) -> None: ...
+    def forget(self, node: Node, cause: str) -> None: ...
+    def wait_for_sessions(self, nodes: list[Node], seconds: float) -> None: ...
+    def has_unread_events(self) -> bool: ...
+    def is_stopping(self) -> bool: ...
+    def stop(self, reason: str) -> None: ...
+
+
 class Scheduler:
+    """Implements xdist's `Scheduling` protocol for workers that are pinned to cards.
+
+    Its state is the queue of tests that have not started, and a `WorkerState` for each living worker. A worker gets a
+    test only if it is of the right kind: backend, number of cards, and whether it is fresh. After each event,
+    `schedule` gives work to idle workers, tells those to exit that no test fits, and starts the kinds that are needed.
+
+    A crash, a hang, a lost device and a rerun all take the same path: `_remove` frees the worker's cards, and
+    `schedule` starts a replacement. `_handle_worker_exit` decides what an unexpected exit means.
+    """
+
     def __init__(
         self,
         config: pytest.Config,
-        xdist: Session,
-        sites: list[WorkerGroup],
-        first_seats: list[tuple[WorkerGroup, int]],
+        transport: Transport,
+        first_workers: list[tuple[WorkerGroup, int]],
         recorder: ResultRecorder,
-        progress: Progress,
+        now: Callable[[], float] = time.monotonic,
     ) -> None:
-        self._config = config
-        self._settings = npu_settings(config)
-        self._xdist = xdist
-        self._sites = list(sites)
-        self._first_seats = first_seats
-        self._recorder = recorder
-        self._progress = progress
+        """`first_workers` has the group and the card of each worker to start with."""
+        self._config, self._settings, self._transport, self._now = config, npu_settings(config), transport, now
+        self._recorder, self._store = recorder, recorder.store
+        self._first_workers = first_workers
+        self._groups = list(dict.fromkeys(group for group, _ in first_workers))
         self._backends = [name for name in self._settings.backends if name != EAGER_ONLY]
-        self._durations = recorded_durations(self._settings, len(first_seats))
-        self._queue = WorkQueue(recorder.awaits_preflight)
+        self._durations = recorded_durations(self._settings, len(first_workers))
+        self._queue = WorkQueue(recorder.preflights.is_pending)
         self._workers: dict[Node, WorkerState] = {}
         self._names = (f"gw{number}" for number in itertools.count())
-        self._plans: list[ItemInfo] | None = None
-        self._collection: list[str] | None = None
-        self._to_report = 0
+        self._tests: list[ItemInfo] | None = None
+        self._collection: list[str] | None = None  # pytest's node ids, which all workers must agree on
         self._failed_starts = 0
 
-    def begin(self, session: pytest.Session) -> None:
-        self._session = session
-        self._xdist.announce_workers([site for site, _ in self._first_seats])
-        for (site, card), backend in zip(self._first_seats, itertools.cycle(self._backends or [None])):
-            self._start(site, [card], backend)
+    def start(self) -> None:
+        ramp = getattr(self._config.option, "ramp", 0) / len(self._first_workers)
+        backends = itertools.cycle(self._backends or [None])
+        for number, (group, card) in enumerate(self._first_workers):
+            self._start_worker(group, [card], next(backends), delay=ramp * number)
         if not self._workers:
-            raise pytest.UsageError("\n".join(self._recorder.run.problems))
+            raise pytest.UsageError("\n".join(self._store.run.problems))
 
-    # xdist's scheduler protocol.
+    # xdist's protocol.
 
     @property
     def nodes(self) -> list[Node]:
@@ -94,128 +106,128 @@ class Scheduler:
         return not self._workers
 
     def add_node(self, node: Node) -> None:
-        pass
+        """The scheduler starts every worker itself, so it already knows this one."""
 
-    def add_node_collection(self, node: Node, collection: Sequence[str], *group_names: object) -> None:
+    def add_node_collection(self, node: Node, collection: Sequence[str], group_names: object = None) -> None:
         if worker := self._workers.get(node):
             if self._collection is None:
                 self._collection = list(collection)
-                self._admit()
+                self._fill_queue()
             elif list(collection) != self._collection:
                 differing = sorted(set(collection) ^ set(self._collection))
                 how = f"only one of them has {some_of(differing)}" if differing else "their order differs"
-                self._stop(
-                    f"Workers collected different tests: {how}. Parameters must not come from a set or by chance."
-                )
+                self._stop(f"Workers collected different tests: {how}. Parameters must not be random or from a set.")
             worker.phase, worker.deadline, self._failed_starts = Phase.IDLE, None, 0
-        self._session.testscollected = self._to_report
 
     def mark_test_complete(self, node: Node, item_index: int, duration: float = 0) -> None:
-        worker = self._workers.get(node)
-        if worker is None or worker.job is None or worker.result is None:
-            return
-        job, result, reports = worker.job, worker.result, worker.reports
-        worker.job, worker.result, worker.reports, worker.before_teardown = None, None, [], ""
-        worker.phase, worker.deadline = Phase.IDLE, None
-        result.host = worker.site.description.name
-        if not self._stopping and self._recorder.hold_for_rerun(job.plan, result, reports):
+        worker = self._workers[node]
+        assert worker.running and worker.running.result
+        job, result, reports = worker.running.job, worker.running.result, worker.running.reports
+        worker.running, worker.phase, worker.deadline = None, Phase.IDLE, None
+        if not self._stopping and self._recorder.request_rerun(job.test, result, reports):
             self._queue.put_back(dataclasses.replace(job, rerun=True))
-            self._retire(worker)
+            self._ask_to_exit(worker)
         else:
-            self._recorder.settle(job.plan, result, reports)
+            self._recorder.record(job.test, result, reports)
             if not worker.healthy:
-                self._remove(worker)  # it could hang or crash on its way out
-            elif job.plan.fresh or worker.outgrown:
-                self._retire(worker)
+                self._remove(worker)  # it could hang or crash while it exits
+            elif worker.last_test:
+                self._ask_to_exit(worker)
         self.schedule()
 
+    def mark_test_pending(self, item: str) -> None:
+        raise NotImplementedError("a crashed test is recorded, and is not run again")
+
+    def remove_pending_tests_from_node(self, node: Node, indices: Sequence[int]) -> None:
+        raise NotImplementedError("a worker has one test at a time, so there is none to take back")
+
+    def remove_node(self, node: Node, error: str = "") -> None:
+        """The connection to a worker has closed. The crash is recorded here, so no test is returned to xdist."""
+        if worker := self._workers.get(node):
+            self._handle_worker_exit(worker, error=error)
+
     def schedule(self) -> None:
-        for job in self._queue.remove(lambda profile: self._recorder.blocked(profile.backend) is not None):
-            self._recorder.abandon(job.plan, self._recorder.blocked(job.plan.backend) or "")
+        why_blocked = self._recorder.preflights.why_blocked
+        for job in self._queue.remove(lambda kind: why_blocked(kind.backend) is not None):
+            self._recorder.record_not_run(job.test, why_blocked(job.test.backend) or "")
         for worker in list(self._workers.values()):
             if worker.phase is Phase.IDLE:
-                self._occupy(worker)
+                self._assign_test(worker)
             elif worker.phase in (Phase.STARTING, Phase.COLLECTING) and self._nothing_left:
                 self._remove(worker)
-        self._fill()
+        while not self._stopping and (choice := self._most_needed_worker()):
+            self._start_worker(*choice)
+        if not self._workers and not self._stopping:
+            for job in self._queue.remove(lambda kind: True):
+                reason = "no card was left" if job.test.cards == 1 else "too few cards were left"
+                self._recorder.record_not_run(job.test, reason)
 
-    # Events.
+    # Other events.
 
     def on_report(self, node: Node, report: pytest.TestReport) -> None:
-        if worker := self._workers.get(node):
-            worker.reports.append(report)
+        if (worker := self._workers.get(node)) and worker.running:
+            worker.running.reports.append(report)
 
-    def on_message(self, node: Node, kind: str, fields: dict[str, Any]) -> None:
-        worker = self._workers.get(node)
-        if worker is None:
+    def on_message(self, node: Node, message: messages.ToController) -> None:
+        if (worker := self._workers.get(node)) is None:
             return
-        match kind:
-            case "usage-error":
-                raise pytest.UsageError(fields["text"])
-            case "probed":
+        match message, worker.running:
+            case messages.BadUsage(text), _:
+                raise pytest.UsageError(text)
+            case messages.CardsProbed(faults), _:
                 worker.phase = Phase.COLLECTING
-                self._note_probe(worker, fields["faults"])
-            case "plans":
-                self._plans = self._plans or [ItemInfo(*row) for row in fields["rows"]]
-            case "timer":
-                worker.job_began = worker.job_began or time.monotonic()
-                worker.allow(fields["seconds"])
-            case "teardown":
-                worker.before_teardown, worker.outgrown = fields["so_far"], fields["outgrown"]
-                if worker.job and not (worker.job.plan.fresh or worker.outgrown or self._stopping):
-                    worker.promised = self._queue.take(worker.profile, worker)
-                self._xdist.tell(node, worker.promised and worker.promised.index)
-            case "result":
-                worker.result = json_codec.to_result(fields["result"])
-                worker.healthy = not fields["device_lost"]
-                if fields["repro"]:
-                    self._recorder.folder.attach_repro(worker.result, *fields["repro"])
+                self._record_probe(worker, faults)
+            case messages.TestsCollected(tests), _:
+                self._tests = self._tests or tests
+            case messages.TimerRestarted(seconds), RunningTest() as running:
+                running.started = running.started or self._now()
+                worker.deadline = self._now() + seconds if seconds else None
+            case messages.TeardownStarted(state, uses_too_much_memory), RunningTest() as running:
+                running.before_teardown = state
+                worker.last_test |= uses_too_much_memory
+                if not (worker.last_test or self._stopping):
+                    worker.next_job = self._queue.take(worker.kind, worker)
+                self._transport.send(node, messages.NextTest(worker.next_job.index if worker.next_job else None))
+            case messages.TestFinished(result, repro, device_lost), RunningTest() as running:
+                running.result, result.host, worker.healthy = result, worker.group.machine.name, not device_lost
+                if repro:
+                    self._store.folder.attach_repro(result, *repro)
+                self.mark_test_complete(node, running.job.index)
 
     def on_session_end(self, node: Node, output: dict[str, Any]) -> None:
-        worker = self._workers.get(node)
-        if worker is None:
+        """`output` is xdist's `workeroutput`."""
+        if (worker := self._workers.get(node)) is None:
             return
-        if worker.phase is not Phase.LEAVING:
+        if worker.phase is not Phase.EXITING:
             if output["exitstatus"] == pytest.ExitCode.USAGE_ERROR:
                 raise pytest.UsageError(*output.get("usage_error", ["A worker found a usage error: see its output."]))
             # pytest.exit(), a KeyboardInterrupt or --stepwise: the test asked for the run to end.
-            asked = output.get("shouldstop") or output.get("shouldfail") or f"{worker.name} was told to exit"
-            self._session.shouldstop = self._session.shouldstop or asked
-            self._return_jobs(worker, worker.job)
-            worker.job, worker.phase = None, Phase.LEAVING
-        worker.allow(_LEAVING_SECONDS)
-        self._xdist.hang_up(node)
+            asked = output.get("shouldstop") or output.get("shouldfail")
+            self._transport.stop(asked or f"{worker.name} was told to exit")
+            self._return_jobs(worker)
+        worker.phase, worker.deadline = Phase.EXITING, self._now() + _EXITING_SECONDS
         self.schedule()
 
-    def on_death(self, node: Node, error: str) -> None:
-        if worker := self._workers.get(node):
-            self._bury(worker, error=error)
-
-    def tick(self) -> None:
-        now = time.monotonic()
-        for site in list(self._sites):
-            try:
-                ended = site.agent.ended()
-            except MachineLost as error:
-                self._lose(site, error)
-                continue
-            for worker in [worker for worker in self._workers.values() if worker.site is site]:
+    def check_workers(self) -> None:
+        """Look for workers that have died or are past their deadline. Called several times a second."""
+        for group in list(self._groups):
+            exited, now = self._exited(group), self._now()
+            for worker in self._workers_of(group):
                 if worker.node not in self._workers:
                     continue
-                if worker.name in ended:
+                if worker.name in exited:
                     worker.found_dead = worker.found_dead or now
-                    if worker.phase is Phase.LEAVING or now - worker.found_dead > _LAST_MESSAGES_SECONDS:
-                        self._bury(worker)
-                elif worker.deadline and now > worker.deadline and self._xdist.is_caught_up():
-                    self._bury(worker, hung=True)
-        self._progress.print_if_due()
+                    if worker.phase is Phase.EXITING or now - worker.found_dead > _LAST_MESSAGES_SECONDS:
+                        self._handle_worker_exit(worker)
+                elif worker.deadline and now > worker.deadline and not self._transport.has_unread_events():
+                    self._handle_worker_exit(worker, hung=True)
 
     def end_all_workers(self) -> None:
-        """Any that are left at the end were interrupted. They get a moment to tear their fixtures down."""
-        for site in {worker.site for worker in self._workers.values()}:
+        """Workers are left only if the run was interrupted. They get a short time to tear down their fixtures."""
+        for group in {worker.group for worker in self._workers.values()}:
             with contextlib.suppress(MachineLost):
-                site.agent.interrupt()
-        self._xdist.wait_for_session_ends(self.nodes, _INTERRUPTED_SECONDS)
+                group.monitor.interrupt()
+        self._transport.wait_for_sessions(self.nodes, _INTERRUPTED_SECONDS)
         for worker in list(self._workers.values()):
             self._remove(worker)
 
@@ -223,170 +235,157 @@ class Scheduler:
 
     @property
     def _stopping(self) -> bool:
-        return bool(
-            self._recorder.stopped or self._session.shouldfail or self._session.shouldstop or self._xdist.shouldstop
-        )
+        return bool(self._store.stop_reason) or self._transport.is_stopping()
 
     @property
     def _nothing_left(self) -> bool:
-        working = any(worker.job for worker in self._workers.values())
+        working = any(worker.running for worker in self._workers.values())
         return self._stopping or (self.collection_is_completed and not self._queue and not working)
 
-    def _admit(self) -> None:
-        assert self._plans is not None
-        indices = {plan.id: index for index, plan in enumerate(self._plans)}
-        self._to_report = sum(plan.id not in self._recorder.run.results for plan in self._plans)
-        self._session.testscollected = self._to_report
-        most = max(len(site.description.cards) for site in self._sites)
-        plans, jobs = self._recorder.admit(self._plans), []
-        long = long_tests(plans, self._durations, len(self._first_seats))
-        for plan in plans:
-            if plan.cards > most:
-                self._recorder.settle(plan, plan.result(Outcome.SKIPPED, too_few_cards(plan.cards, most)))
+    def _fill_queue(self) -> None:
+        assert self._tests is not None
+        indices = {test.id: index for index, test in enumerate(self._tests)}
+        most = max(len(group.machine.cards) for group in self._groups)
+        tests, jobs = self._recorder.start(self._tests), []
+        long = long_tests(tests, self._durations, len(self._first_workers))
+        for test in tests:
+            if test.cards > most:
+                self._recorder.record(test, test.result(Outcome.SKIPPED, too_few_cards(test.cards, most)))
             else:
-                jobs.append(Job(indices[plan.id], plan, plan.id in self._recorder.run.attempts, long.get(plan.id, 0)))
+                jobs.append(Job(indices[test.id], test, test.id in self._store.run.attempts, long.get(test.id, 0)))
         self._queue.add(jobs)
 
-    def _occupy(self, worker: WorkerState) -> None:
-        if self._stopping or not worker.healthy or worker.site.seats.retired.intersection(worker.cards):
-            self._retire(worker)
-        elif job := worker.promised or self._queue.take(worker.profile, worker):
-            worker.job, worker.job_began, worker.promised = job, None, None
-            worker.phase, worker.used = Phase.BUSY, True
-            worker.allow(_STARTING_SECONDS)
-            self._xdist.tell(worker.node, self._recorder.listed_outcomes(job.plan))
-            self._xdist.run(worker.node, job.index)
-        elif not self._queue.is_held_back_for(worker.profile):
-            self._retire(worker)
+    def _assign_test(self, worker: WorkerState) -> None:
+        if self._stopping or not worker.healthy or worker.group.slots.retired.intersection(worker.cards):
+            self._ask_to_exit(worker)
+        elif job := worker.next_job or self._queue.take(worker.kind, worker):
+            worker.running, worker.next_job, worker.fresh, worker.last_test = (
+                RunningTest(job),
+                None,
+                False,
+                job.test.fresh,
+            )
+            worker.phase, worker.deadline = Phase.BUSY, self._now() + _STARTING_SECONDS
+            self._transport.send(worker.node, messages.RunTest(job.index, self._recorder.listed_outcomes(job.test)))
+        elif not self._queue.waits_for_preflight(worker.kind):
+            self._ask_to_exit(worker)
 
-    def _return_jobs(self, worker: WorkerState, unstarted: Job | None = None) -> None:
-        for job in filter(None, (worker.promised, unstarted)):
+    def _return_jobs(self, worker: WorkerState) -> None:
+        """Put the worker's tests back into the queue."""
+        for job in filter(None, (worker.next_job, worker.running.job if worker.running else None)):
             self._queue.put_back(job)
-        worker.promised = None
+        worker.next_job = worker.running = None
         self._queue.release_groups(worker)
 
     def _stop(self, problem: str) -> None:
-        if not self._recorder.stopped:
-            self._recorder.problem(problem)
-            self._recorder.stopped = problem.partition("\n")[0]
+        if not self._store.stop_reason:
+            self._store.problem(problem)
+            self._store.stop(problem.partition("\n")[0])
 
     # Workers.
 
-    def _fill(self) -> None:
-        while not self._stopping and (choice := self._most_needed()):
-            self._start(*choice)
-        if not self._workers and not self._stopping:
-            for job in self._queue.remove(lambda profile: True):
-                self._recorder.abandon(
-                    job.plan, "no card was left" if job.plan.cards == 1 else "too few cards were left"
-                )
+    def _workers_of(self, group: WorkerGroup) -> list[WorkerState]:
+        return [worker for worker in self._workers.values() if worker.group is group]
 
-    def _most_needed(self) -> tuple[WorkerGroup, list[int], str | None] | None:
+    def _most_needed_worker(self) -> tuple[WorkerGroup, list[int], str | None] | None:
         workers = self._workers.values()
         demand = self._queue.demand()
         if not self.collection_is_completed:
-            demand = [(WorkerKind(None, 1, False), len(self._first_seats))]
-        # A fresh process first, then whatever has the fewest workers.
-        demand.sort(key=lambda each: (not each[0].fresh, sum(worker.profile.serves(each[0]) for worker in workers)))
-        for profile, count in demand:
+            demand = [(WorkerKind(None, 1, False), len(self._first_workers))]
+        # A fresh process first, then the kind that has the fewest workers.
+        demand.sort(key=lambda each: (not each[0].fresh, sum(worker.kind.serves(each[0]) for worker in workers)))
+        for kind, count in demand:
             waiting = (Phase.STARTING, Phase.COLLECTING, Phase.IDLE)
-            if sum(worker.phase in waiting and worker.profile.serves(profile) for worker in workers) >= count:
+            if sum(worker.phase in waiting and worker.kind.serves(kind) for worker in workers) >= count:
                 continue
-            for site in self._sites:
-                has_room = sum(worker.site is site for worker in workers) < site.limit
-                if has_room and (cards := site.seats.find(site.description.cards, profile.cards)):
-                    wanted = [profile.backend, *(other.backend for other, _ in demand), *self._backends]
-                    return site, cards, next(filter(None, wanted), None)
+            for group in self._groups:
+                has_room = len(self._workers_of(group)) < group.limit
+                if has_room and (cards := group.slots.find(group.machine.cards, kind.cards)):
+                    wanted = [kind.backend, *(other.backend for other, _ in demand), *self._backends]
+                    return group, cards, next(filter(None, wanted), None)
         return None
 
-    def _start(self, site: WorkerGroup, cards: list[int], backend: str | None) -> None:
-        name, description = next(self._names), site.description
-        shared = site.seats.per_card > 1 and site.neighbours > 1
-        binding = DeviceConfig(description.target, self._settings.simulator, description.folder, cards, shared)
-        given = {
-            "binding": dataclasses.asdict(binding),
-            "distribution": self._config.option.dist,
-            "wants_plans": self._plans is None,
-            "remote": site.via is not None,
-        }
+    def _start_worker(self, group: WorkerGroup, cards: list[int], backend: str | None, delay: float = 0) -> None:
+        name, shared = next(self._names), group.slots.per_card > 1 and group.workers_on_machine > 1
+        device = DeviceConfig(group.machine.target, self._settings.simulator, group.machine.folder, cards, shared)
+        config = messages.WorkerConfig(device, self._config.option.dist, self._tests is None, bool(group.via), delay)
         try:
-            environment = {**site.agent.environment(cards, backend, site.neighbours), MARK: site.agent.mark(name)}
-            node = self._xdist.start_worker(name, site, environment, given)
+            environment = group.monitor.worker_environment(name, cards, backend, group.workers_on_machine)
+            node = self._transport.start_worker(name, group, environment, config)
         except MachineLost as error:
-            self._lose(site, error)
+            self._handle_lost_machine(group, error)
             return
-        site.seats.take(cards)
-        worker = self._workers[node] = WorkerState(name, node, site, cards, backend)
-        worker.allow(max(_STARTING_SECONDS, self._settings.timeout))
+        group.slots.take(cards)
+        deadline = self._now() + delay + max(_STARTING_SECONDS, self._settings.timeout)
+        self._workers[node] = WorkerState(name, node, group, cards, backend, deadline)
 
-    def _retire(self, worker: WorkerState) -> None:
-        """Its seat is free once its process has ended."""
+    def _ask_to_exit(self, worker: WorkerState) -> None:
+        """Its cards become free only when its process has ended."""
         self._return_jobs(worker)
-        worker.phase = Phase.LEAVING
-        worker.allow(max(_LEAVING_SECONDS, self._settings.timeout))
-        worker.node.shutdown()
+        worker.phase, worker.deadline = Phase.EXITING, self._now() + max(_EXITING_SECONDS, self._settings.timeout)
+        self._transport.send(worker.node, messages.Exit())
 
     def _remove(self, worker: WorkerState, hung: bool = False, error: str = "") -> ExitInfo:
+        """Kill the worker's process, and free its cards and its tests."""
         del self._workers[worker.node]
         try:
-            remains = ExitInfo.of(worker.site.agent.end(worker.name, hung), error)
+            exit_info = dataclasses.replace(worker.group.monitor.kill(worker.name, hung), error=error)
         except MachineLost:
-            remains = ExitInfo(error="the connection to its host was lost")
-        self._xdist.forget(worker.node, remains.cause)
-        worker.site.seats.leave(worker.cards)
+            exit_info = ExitInfo(error="the connection to its host was lost")
+        self._transport.forget(worker.node, exit_info.cause)
+        worker.group.slots.release(worker.cards)
         self._return_jobs(worker)
-        return remains
+        return exit_info
 
-    def _bury(self, worker: WorkerState, hung: bool = False, error: str = "") -> None:
-        """Charge a worker's end to whatever it was doing."""
-        try:
-            worker.site.agent.ended()
-        except MachineLost as lost:  # a worker's connection may close before its host is missed
-            self._lose(worker.site, lost)
+    def _handle_worker_exit(self, worker: WorkerState, hung: bool = False, error: str = "") -> None:
+        """Record a crash or a timeout on the running test. With no test, it counts against the card or the run."""
+        self._exited(worker.group)  # a worker's connection may close before the loss of its machine is noticed
+        if worker.node not in self._workers:
             return
-        remains = self._remove(worker, hung, error)
-        cause = "hung" if hung else remains.cause
-        if worker.job and worker.job_began:
-            self._charge(worker, worker.job, worker.job_began, remains, hung)
+        running, started = worker.running, worker.running and worker.running.started
+        if started:
+            worker.running = None  # it gets its result below, and must not return to the queue
+        exit_info = self._remove(worker, hung, error)
+        cause, details = "hung" if hung else exit_info.cause, exit_info.details
+        if running and started:
+            test, phase = running.job.test, " in teardown" if running.before_teardown else ""
+            message = f"no result after {test.timeout:g} seconds" if hung else f"the worker {cause}"
+            result = test.result(Outcome.TIMEOUT if hung else Outcome.CRASH, message + phase)
+            result.details = "\n\n".join(filter(None, (details, running.before_teardown)))
+            result.duration, result.cards, result.host = self._now() - started, worker.cards, worker.group.machine.name
+            self._recorder.record(test, result)
         elif worker.phase is Phase.STARTING:
-            fault = f"its worker {cause} while starting\n{remains.details}".rstrip()
-            self._note_probe(worker, dict.fromkeys(worker.cards, fault))
-        elif worker.phase is Phase.COLLECTING or worker.job:
-            self._return_jobs(worker, worker.job)
+            fault = f"its worker {cause} while starting\n{details}".rstrip()
+            self._record_probe(worker, dict.fromkeys(worker.cards, fault))
+        elif worker.phase is Phase.COLLECTING or running:
             self._failed_starts += 1
             if self._failed_starts >= _FAILED_STARTS_ALLOWED:
-                self._stop(f"Each worker {cause} before it could run a test.\n{remains.details}".rstrip())
-        elif hung or remains.status or error:
-            self._recorder.notice(f"Worker {worker.name} {cause} after its last test. {remains.details}".rstrip())
+                self._stop(f"Each worker {cause} before it could run a test.\n{details}".rstrip())
+        elif hung or exit_info.status or error:
+            self._store.notice(f"Worker {worker.name} {cause} after its last test. {details}".rstrip())
         self.schedule()
 
-    def _charge(self, worker: WorkerState, job: Job, began: float, remains: ExitInfo, hung: bool) -> None:
-        phase = " in teardown" if worker.before_teardown else ""
-        if hung:
-            outcome, message = Outcome.TIMEOUT, f"no result after {job.plan.timeout:g} seconds{phase}"
-        else:
-            outcome, message = Outcome.CRASH, f"the worker {remains.cause}{phase}"
-        details = "\n\n".join(filter(None, (remains.details, worker.before_teardown)))
-        where = {"cards": worker.cards, "host": worker.site.description.name}
-        self._recorder.settle(
-            job.plan, job.plan.result(outcome, message, details=details, duration=time.monotonic() - began, **where)
-        )
-
-    def _note_probe(self, worker: WorkerState, faults: dict[int, str]) -> None:
+    def _record_probe(self, worker: WorkerState, faults: dict[int, str]) -> None:
         worker.healthy = not faults
         for card in worker.cards:
             if card not in faults:
-                worker.site.seats.passed_probe(card)
-            elif worker.site.seats.failed_probe(card):
-                host = f" of {worker.site.route.address}" if worker.site.via else ""
-                self._recorder.problem(f"Card {card}{host} kept failing its probe and was retired: {faults[card]}")
+                worker.group.slots.passed_probe(card)
+            elif worker.group.slots.failed_probe(card):
+                host = f" of {worker.group.route.address}" if worker.group.via else ""
+                self._store.problem(f"Card {card}{host} kept failing its probe and was retired: {faults[card]}")
 
-    def _lose(self, site: WorkerGroup, error: MachineLost) -> None:
-        """The tests that were running there are not to blame, and go to other hosts."""
-        if site in self._sites:
-            self._sites.remove(site)
-            self._recorder.problem(f"The host {site.route.address} was lost: {error}")
-        for worker in [worker for worker in self._workers.values() if worker.site is site]:
+    def _exited(self, group: WorkerGroup) -> list[str]:
+        try:
+            return group.monitor.exited()
+        except MachineLost as error:
+            self._handle_lost_machine(group, error)
+            return []
+
+    def _handle_lost_machine(self, group: WorkerGroup, error: MachineLost) -> None:
+        """The tests that were running there did not cause this, so they go to other machines."""
+        if group in self._groups:
+            self._groups.remove(group)
+            self._store.problem(f"The host {group.route.address} was lost: {error}")
+        for worker in self._workers_of(group):
             self._remove(worker)
-            self._return_jobs(worker, worker.job)
         self.schedule()

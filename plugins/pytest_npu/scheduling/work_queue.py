@@ -1,4 +1,4 @@
-"""The tests that are yet to start, filed by the kind of process that each needs."""
+"""The tests that have not started, in one queue for each kind of worker."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from pytest_npu.collection.item_info import ItemInfo
 
 @dataclass(frozen=True)
 class WorkerKind:
-    backend: str | None  # for a test, None means that any will do
+    backend: str | None  # for a test, None means any backend
     cards: int
     fresh: bool  # no test has run in the process yet
 
@@ -22,77 +22,83 @@ class WorkerKind:
 @dataclass(frozen=True)
 class Job:
     index: int  # in the collection that all workers share
-    plan: ItemInfo
+    test: ItemInfo
     rerun: bool = False
     seconds: float = 0  # for a test that is known to be long
 
     @property
-    def profile(self) -> WorkerKind:
-        return WorkerKind(self.plan.backend, self.plan.cards, self.plan.fresh or self.rerun)
+    def kind(self) -> WorkerKind:
+        return WorkerKind(self.test.backend, self.test.cards, self.test.fresh or self.rerun)
 
     @property
-    def urgency(self) -> tuple[bool, bool, bool, float, int]:
-        """Lowest first. A fresh process is used for what only it can do."""
-        return not self.rerun, not self.plan.is_preflight, not self.plan.fresh, -self.seconds, self.index
+    def priority(self) -> tuple[bool, bool, bool, float, int]:
+        """Lowest first. A fresh process first takes the tests that need one."""
+        return not self.rerun, not self.test.is_preflight, not self.test.fresh, -self.seconds, self.index
 
 
 class WorkQueue:
-    def __init__(self, awaits_preflight: Callable[[str | None], bool]) -> None:
-        self._awaits_preflight = awaits_preflight
-        self._lines: defaultdict[WorkerKind, deque[Job]] = defaultdict(deque)
+    """Holds the waiting jobs, and which worker has each group of tests. A backend's tests wait for its preflight."""
+
+    def __init__(self, is_preflight_pending: Callable[[str | None], bool]) -> None:
+        self._is_preflight_pending = is_preflight_pending
+        self._queues: defaultdict[WorkerKind, deque[Job]] = defaultdict(deque)
         self._owners: dict[str, object] = {}
 
     def __bool__(self) -> bool:
-        return any(self._lines.values())
+        return any(self._queues.values())
 
     def add(self, jobs: Iterable[Job]) -> None:
-        for job in sorted(jobs, key=lambda job: (not job.plan.is_preflight, -job.seconds)):
-            self._lines[job.profile].append(job)
+        for job in sorted(jobs, key=lambda job: (not job.test.is_preflight, -job.seconds)):
+            self._queues[job.kind].append(job)
 
     def put_back(self, job: Job) -> None:
-        self._lines[job.profile].appendleft(job)
+        self._queues[job.kind].appendleft(job)
 
-    def take(self, process: WorkerKind, taker: object) -> Job | None:
-        offers = [job for profile in self._lines if process.serves(profile) and (job := self._offer(profile, taker))]
-        job = min(offers, key=lambda job: job.urgency, default=None)
+    def take(self, worker_kind: WorkerKind, worker: object) -> Job | None:
+        candidates = [
+            job for kind in self._queues if worker_kind.serves(kind) and (job := self._first_job(kind, worker))
+        ]
+        job = min(candidates, key=lambda job: job.priority, default=None)
         if job:
-            self._lines[job.profile].remove(job)
-            if job.plan.group is not None:
-                self._owners[job.plan.group] = taker
+            self._queues[job.kind].remove(job)
+            if job.test.group is not None:
+                self._owners[job.test.group] = worker
         return job
 
-    def release_groups(self, taker: object) -> None:
-        self._owners = {group: owner for group, owner in self._owners.items() if owner is not taker}
+    def release_groups(self, worker: object) -> None:
+        self._owners = {group: owner for group, owner in self._owners.items() if owner is not worker}
 
-    def is_held_back_for(self, process: WorkerKind) -> bool:
-        """Whether such a process will have work once a preflight has ended."""
-        return any(line and process.serves(profile) and self._is_held(line[0]) for profile, line in self._lines.items())
+    def waits_for_preflight(self, worker_kind: WorkerKind) -> bool:
+        """Whether such a worker will have work once a preflight has ended."""
+        return any(
+            jobs and worker_kind.serves(kind) and self._is_waiting(jobs[0]) for kind, jobs in self._queues.items()
+        )
 
     def demand(self) -> list[tuple[WorkerKind, int]]:
-        """The profiles that new workers could serve, most urgent first, with how many workers each could occupy."""
+        """The kinds that new workers could serve, most urgent first, with how many workers each could occupy."""
         wanted = []
-        for profile, line in self._lines.items():
+        for kind, jobs in self._queues.items():
             # Otherwise it could take every card, and wait for a preflight that then has none to run on.
-            if line and not (profile.cards > 1 and self._is_held(line[0])) and (count := self._takers(line)):
-                wanted.append((line[0].urgency, profile, count))
-        return [(profile, count) for _, profile, count in sorted(wanted, key=lambda each: each[0])]
+            if jobs and not (kind.cards > 1 and self._is_waiting(jobs[0])) and (count := self._useful_workers(jobs)):
+                wanted.append((jobs[0].priority, kind, count))
+        return [(kind, count) for _, kind, count in sorted(wanted, key=lambda each: each[0])]
 
     def remove(self, unwanted: Callable[[WorkerKind], bool]) -> Iterator[Job]:
-        for profile in list(filter(unwanted, self._lines)):
-            yield from self._lines.pop(profile)
+        for kind in list(filter(unwanted, self._queues)):
+            yield from self._queues.pop(kind)
 
-    def _offer(self, profile: WorkerKind, taker: object) -> Job | None:
-        for job in self._lines[profile]:
-            if self._is_held(job):
+    def _first_job(self, kind: WorkerKind, worker: object) -> Job | None:
+        for job in self._queues[kind]:
+            if self._is_waiting(job):
                 return None
-            if job.plan.group is None or self._owners.get(job.plan.group, taker) is taker:
+            if job.test.group is None or self._owners.get(job.test.group, worker) is worker:
                 return job
         return None
 
-    def _takers(self, line: deque[Job]) -> int:
+    def _useful_workers(self, jobs: deque[Job]) -> int:
         if not self._owners:
-            return len(line)
-        return len({job.plan.group or job.index for job in line if job.plan.group not in self._owners})
+            return len(jobs)
+        return len({job.test.group or job.index for job in jobs if job.test.group not in self._owners})
 
-    def _is_held(self, job: Job) -> bool:
-        return not job.plan.is_preflight and self._awaits_preflight(job.plan.backend)
+    def _is_waiting(self, job: Job) -> bool:
+        return not job.test.is_preflight and self._is_preflight_pending(job.test.backend)

@@ -1,4 +1,4 @@
-"""Tells pytest what the recorder has decided, through reports."""
+"""Tells pytest the final result of a test, through pytest's own reports."""
 
 from __future__ import annotations
 
@@ -8,18 +8,28 @@ from npu_reports.outcomes import Outcome
 from npu_reports.records import Result
 from pytest_npu.collection.item_info import ItemInfo
 
+Reports = list[pytest.TestReport]
 
-def blank_reports(plan: ItemInfo, duration: float = 0.0) -> list[pytest.TestReport]:
-    """For a test of which no process could report."""
-    file, _, names = plan.nodeid.partition("::")
+
+def blank_reports(test: ItemInfo, duration: float = 0.0) -> Reports:
+    """Reports for a test that crashed or never ran."""
+    file, _, names = test.nodeid.partition("::")
     location = (file, None, names.replace("::", "."))
     return [
-        pytest.TestReport(plan.nodeid, location, {}, "passed", None, when, duration=duration * (when == "call"))
+        pytest.TestReport(test.nodeid, location, {}, "passed", None, when, duration=duration if when == "call" else 0)
         for when in ("setup", "call", "teardown")
     ]
 
 
-def conform(reports: list[pytest.TestReport], result: Result) -> None:
+def log(config: pytest.Config, reports: Reports, result: Result) -> None:
+    _apply_result(reports, result)
+    config.hook.pytest_runtest_logstart(nodeid=reports[0].nodeid, location=reports[0].location)
+    for report in reports:
+        config.hook.pytest_runtest_logreport(report=report)
+    config.hook.pytest_runtest_logfinish(nodeid=reports[0].nodeid, location=reports[0].location)
+
+
+def _apply_result(reports: Reports, result: Result) -> None:
     """Change the reports to say what the result says, so that the terminal and other plugins agree with ours."""
     failed = [report for report in reports if report.failed]
     deciding = next((report for report in reversed(reports) if report.when == "call"), reports[0])

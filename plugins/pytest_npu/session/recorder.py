@@ -1,48 +1,37 @@
-"""The account of an active run. Each selected test gets exactly one result, whatever happens to its process."""
+"""Gives each selected test exactly one final result, whatever happens to its process."""
 
-from __future__ import annotations
-
-import dataclasses
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import pytest
 
 from npu_reports.errors import ReportError
 from npu_reports.expectations.matching import is_judged_by, load_expectations
-from npu_reports.folder import write_reports
-from npu_reports.journal import Journal
 from npu_reports.outcomes import Outcome
 from npu_reports.records import PREFLIGHT_SUITE, Result, Run, RunInfo
-from npu_reports.verdict import actual_outcome
 from pytest_npu.collection.item_info import ItemInfo
-from pytest_npu.execution import result_builder
-from pytest_npu.session import pytest_reports
+from pytest_npu.execution.result_builder import collection_result
+from pytest_npu.session import pytest_reports, resume
+from pytest_npu.session.preflights import Preflights
+from pytest_npu.session.pytest_reports import Reports
 from pytest_npu.session.report_folder import ReportFolder, require_writable
+from pytest_npu.session.reruns import Reruns
 from pytest_npu.session.run_info import rerun_command
+from pytest_npu.session.store import RunStore
 from pytest_npu.settings import npu_settings
 
-Reports = list[pytest.TestReport]
-
-# A second try says nothing new after these, or costs as much as the first one did.
-_NEVER_RERUN = (Outcome.CRASH, Outcome.TIMEOUT, Outcome.DEVICE_LOST, Outcome.LEAK, Outcome.UNEXPECTED_PASS)
-# A preflight that ends in another way did compile and run something, so its backend's tests can say more.
-_STOPS_A_BACKEND = (
-    Outcome.ERROR_COMPILED,
-    Outcome.NOT_COMPILED,
-    Outcome.CRASH,
-    Outcome.TIMEOUT,
-    Outcome.DEVICE_LOST,
-    Outcome.NOT_RUN,
-)
+_NOTHING_SELECTED = "No test was selected, so nothing was checked. To run the shipped suites, add --pyargs npu_suites."
 
 
 class ResultRecorder:
-    def __init__(self, config: pytest.Config, info: RunInfo, junit_copy: Path | None, lacking: dict[str, str]) -> None:
-        """`lacking` says what the survey found missing from each backend's toolchain."""
-        self._lacking = lacking
-        self._config = config
+    """Takes each raw result, applies the rerun and the expectations, stores it, and then tells pytest.
+
+    It holds the selected tests and the expectations. The run is in `store`, and the backends' state in `preflights`.
+    """
+
+    def __init__(self, config: pytest.Config, info: RunInfo, junit_copy: Path | None, missing: dict[str, str]) -> None:
+        """`missing` says what each backend's toolchain lacks."""
+        self._config, self._junit_copy = config, junit_copy
         self._settings = settings = npu_settings(config)
         try:
             self._expectations = load_expectations(
@@ -52,186 +41,98 @@ class ResultRecorder:
             raise pytest.UsageError(str(error)) from error
         if junit_copy:
             require_writable(junit_copy.parent, "--junitxml")
-        self._junit_copy = junit_copy
-        self.folder = ReportFolder(settings.report)
-        config.add_cleanup(self.folder.release)
-        earlier = self.folder.run_to_resume(info) if settings.resume else None
-        self._resumed = earlier is not None
-        self.run = earlier or Run(info)
-        self.carried_over = set(self.run.results)
-        self.run.problems.clear()
-        self.plans: dict[str, ItemInfo] = {}
-        self.stopped = ""  # why no further test may start
-        self.written = False
-        self._journal: Journal | None = None
+        folder = ReportFolder(settings.report)
+        config.add_cleanup(folder.release)
+        earlier = resume.run_to_resume(folder.journal, info) if settings.resume else None
+        self.store = RunStore(folder, earlier or Run(info), resumed=earlier is not None)
+        self.preflights = Preflights(self.store.run, missing)
+        self._reruns = Reruns(self.store)
+        self._tests: list[ItemInfo] = []
         self._uncollected: dict[str, Result] = {}
-        self._first_reports: dict[str, Reports] = {}
-        self._preflights: dict[str | None, str] = {}
-        self._reruns_left = 0
 
-    def admit(self, plans: list[ItemInfo]) -> list[ItemInfo]:
-        """Open the journal for these tests, and return those that are yet to run."""
-        self.plans = {plan.id: plan for plan in plans}
-        self._preflights = {plan.backend: plan.id for plan in plans if plan.is_preflight}
-        selected = [*self._uncollected, *self.plans]
-        if self._resumed:
-            self.folder.require_same_tests(self.run, selected)
-            for plan in plans:
-                if plan.id in self.run.results and not self._still_stands(plan, self.run.results[plan.id]):
-                    del self.run.results[plan.id]
-                    self.carried_over.remove(plan.id)
-        self.run.selected = selected
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        """A file that cannot be collected gets one result, in place of its tests."""
+        if not report.passed:
+            result = collection_result(report)
+            self._uncollected[result.id] = result
+
+    def start(self, tests: list[ItemInfo]) -> list[ItemInfo]:
+        """Open the journal for these tests, and return those that still have to run."""
+        run, settings = self.store.run, self._settings
+        self._tests = tests
+        self.preflights.ids = {test.backend: test.id for test in tests if test.is_preflight}
+        self._reruns.left = 10 + len(tests) // 100 if settings.max_reruns is None else settings.max_reruns
+        selected = [*self._uncollected, *(test.id for test in tests)]
+        resume.require_same_tests(self.store.folder.journal, run, selected)
+        for test in tests:
+            if test.id in run.results and self._must_run_again(test, run.results[test.id]):
+                del run.results[test.id]
+        run.selected = selected
         try:
-            self._journal = self.folder.open_journal(self.run, self._resumed)
+            self.store.open()
         except ReportError as error:
             raise pytest.UsageError(str(error)) from error
         for result in self._uncollected.values():
-            self._write(Journal.add, result)
-        for notice in self._expectations.unmatched(selected) if not self._settings.shard else ():
-            self.notice(notice)
-        limit = self._settings.max_reruns
-        self._reruns_left = 10 + len(plans) // 100 if limit is None else limit
+            self.store.add(result)
+        for notice in self._expectations.unmatched(selected) if not settings.shard else ():
+            self.store.notice(notice)
+        for test in self._unfinished():
+            if (entry := self._expectations.match(test.id, test.backend)) and entry.skips:
+                self.record(test, test.result(Outcome.SKIPPED, f"listed as skip: {entry.reason}", reason=entry.reason))
+        return self._unfinished()
 
-        for plan in plans:
-            entry = self._expectations.match(plan.id, plan.backend)
-            if entry and entry.skips and plan.id not in self.run.results:
-                self.settle(plan, plan.result(Outcome.SKIPPED, f"listed as skip: {entry.reason}", reason=entry.reason))
-        return [plan for plan in plans if plan.id not in self.run.results]
+    def listed_outcomes(self, test: ItemInfo) -> list[Outcome]:
+        entry = self._expectations.match(test.id, test.backend)
+        return list(filter(entry.covers, Outcome)) if entry else []
 
-    def _still_stands(self, plan: ItemInfo, earlier: Result) -> bool:
-        """A toolchain may have been mended since, or the expectations changed."""
-        if plan.is_preflight and self.blocked(plan.backend):
-            return False
-        return is_judged_by(earlier, self._expectations.match(plan.id, plan.backend))
+    def request_rerun(self, test: ItemInfo, result: Result, reports: Reports) -> bool:
+        """Whether this result is to be rerun in a fresh process. If so, `record` gets only the second result."""
+        is_listed = result.outcome in self.listed_outcomes(test)
+        return not (test.is_preflight or is_listed) and self._reruns.request(result, reports)
 
-    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
-        """A file that cannot be collected stands in for the tests that it holds."""
-        test = report.nodeid or "collection"
-        if report.failed:
-            cause = report.longreprtext.strip().rpartition("\n")[2].removeprefix("E ").strip()
-            result = Result(test, Outcome.FAIL, message=f"cannot be collected: {cause}", details=report.longreprtext)
-            self._uncollected[test] = result
-        elif report.skipped:
-            self._uncollected[test] = Result(test, Outcome.SKIPPED, message=result_builder.skip_reason(report))
-
-    def awaits_preflight(self, backend: str | None) -> bool:
-        return backend in self._preflights and self._preflights[backend] not in self.run.results
-
-    def blocked(self, backend: str | None) -> str | None:
-        """Why the backend's tests cannot run, going by its preflight."""
-        result = self.run.results.get(self._preflights.get(backend, ""))
-        if result and actual_outcome(result) in _STOPS_A_BACKEND:
-            return f"the preflight of {backend} failed: {result.message}"
-        return None
-
-    def listed_outcomes(self, plan: ItemInfo) -> list[str]:
-        entry = self._expectations.match(plan.id, plan.backend)
-        return [outcome.value for outcome in Outcome if entry.covers(outcome)] if entry else []
-
-    def hold_for_rerun(self, plan: ItemInfo, result: Result, reports: Reports) -> bool:
-        """Whether this failure is to be tried again in a fresh process. If so, `settle` gets the second result."""
-        entry = self._expectations.match(plan.id, plan.backend)
-        if not result.outcome.fails_run or result.outcome in _NEVER_RERUN or plan.is_preflight:
-            return False
-        if plan.id in self.run.attempts or (entry and entry.covers(result.outcome)):
-            return False
-        if not self._reruns_left:
-            result.notes.append("not rerun, because --npu-max-reruns was reached")
-            return False
-        self._reruns_left -= 1
-        self._first_reports[plan.id] = reports
-        self._write(Journal.attempt, result)
-        return True
-
-    def settle(self, plan: ItemInfo, result: Result, reports: Reports | None = None) -> None:
-        first, first_reports = self.run.attempts.get(plan.id), self._first_reports.pop(plan.id, None)
-        if first and not result.outcome.fails_run:
-            reports = first_reports
-            if result.outcome is Outcome.PASS:
-                message = f"passed in a fresh process, after {first.outcome}: {first.message}"
-                result = dataclasses.replace(first, outcome=Outcome.FLAKY, observed=first.outcome, message=message)
-            else:
-                result = first  # a skip clears no one
-        if plan.is_preflight and result.outcome.fails_run and (lacks := self._lacking.get(plan.backend or "")):
-            result.message = f"{plan.backend} lacks {lacks.removesuffix('.')}. {result.message}"
+    def record(self, test: ItemInfo, result: Result, reports: Reports | None = None) -> None:
+        result, reports = self._reruns.combine(result, reports)
+        if test.is_preflight:
+            self.preflights.explain(result)
         result = self._expectations.judge(result)
-        result.rerun = rerun_command(plan, self._settings, self.run.info, self._config.invocation_params.dir)
-        self._write(Journal.add, result)
-        if result.outcome is not Outcome.NOT_RUN:  # there may be thousands, all for one reason: the summary counts them
-            self._log(reports or pytest_reports.blank_reports(plan, result.duration), result)
+        result.rerun = rerun_command(test, self._settings, self.store.run.info, self._config.invocation_params.dir)
+        self.store.add(result)
+        if result.outcome is not Outcome.NOT_RUN:  # there may be thousands with one reason, so the summary counts them
+            pytest_reports.log(self._config, reports or pytest_reports.blank_reports(test, result.duration), result)
 
-    def abandon(self, plan: ItemInfo, reason: str) -> None:
-        """No process will run this test. If it has failed once already, that stands."""
-        if first := self.run.attempts.get(plan.id):
-            first.notes.append(f"not rerun: {reason}")
-            self.settle(plan, first, self._first_reports.get(plan.id))
-        else:
-            self.settle(plan, plan.result(Outcome.NOT_RUN, reason))
-
-    def problem(self, text: str) -> None:
-        if self._journal:
-            self._write(Journal.problem, text)
-        else:  # the journal opens only once the tests are known, and starts with what is in memory
-            self.run.problems.append(text)
-
-    def notice(self, text: str) -> None:
-        if self._journal:
-            self._write(Journal.notice, text)
-        else:
-            self.run.notices.append(text)
+    def record_not_run(self, test: ItemInfo, reason: str) -> None:
+        self.record(test, test.result(Outcome.NOT_RUN, reason))
 
     def close(self, interruption: str, final_problems: Callable[[], list[str]]) -> None:
-        """Account for every test that is left, and write the reports."""
-        if self._journal is None:
-            if self._resumed:
-                return  # nothing was added, so what the journal holds is still the best account
+        """Record every test that is left as `not-run`, and write the reports."""
+        store, run = self.store, self.store.run
+        if store.journal is None:
+            if store.resumed:
+                return  # nothing was added, so the earlier journal stays as it is
             try:
-                self._journal = self.folder.open_journal(self.run, resumed=False)
+                store.open()
             except ReportError as error:
-                self.problem(str(error))
+                store.problem(str(error))
                 return
-        unreached = [plan for plan in self.plans.values() if plan.id not in self.run.results]
-        for plan in unreached:
-            self.abandon(plan, self.stopped or interruption or "the run ended first")
-        results = self.run.results.values()
-        if not self.run.selected and not self.run.problems:
-            self.problem(interruption or "No test was selected, so nothing was checked. " + _HOW_TO_SELECT)
-        elif not self.run.failed and not self._checked_something():
-            self.problem("Every selected test was skipped, so nothing was checked.")
-        if results and not self.carried_over and all(each.outcome is not Outcome.NOT_RUN for each in results):
-            for problem in final_problems():
-                self.problem(problem)
-        if not (unreached or interruption):
-            self._write(Journal.finish)
-        try:
-            write_reports(
-                self.run, self.folder.path, junit_copy=self._junit_copy, case_properties=self._settings.junit_properties
-            )
-            self.written = True
-            self._journal.close()
-        except ReportError as error:
-            self.run.problems.append(str(error))
-
-    def _checked_something(self) -> bool:
-        results = list(self.run.results.values())
+        unfinished = self._unfinished()
+        for test in unfinished:
+            self.record_not_run(test, store.stop_reason or interruption or "the run ended first")
+        results = list(run.results.values())
         tests = [result for result in results if result.suite != PREFLIGHT_SUITE] or results
-        return any(result.outcome is not Outcome.SKIPPED for result in tests)
+        if not run.selected and not run.problems:
+            store.problem(interruption or _NOTHING_SELECTED)
+        elif not run.failed and all(result.outcome is Outcome.SKIPPED for result in tests):
+            store.problem("Every selected test was skipped, so nothing was checked.")
+        if results and not store.earlier_results and all(each.outcome is not Outcome.NOT_RUN for each in results):
+            for problem in final_problems():
+                store.problem(problem)
+        store.close(not (unfinished or interruption), self._junit_copy, self._settings.junit_properties)
 
-    def _write(self, entry: Callable[..., None], *values: Any) -> None:
-        try:
-            entry(self._journal, *values)
-        except ReportError as error:  # it is in memory all the same
-            if not self.stopped:
-                self.stopped = "the journal could not be written"
-                self.run.problems.append(f"{error} Make room, then go on with --npu-resume.")
+    def _unfinished(self) -> list[ItemInfo]:
+        return [test for test in self._tests if test.id not in self.store.run.results]
 
-    def _log(self, reports: Reports, result: Result) -> None:
-        pytest_reports.conform(reports, result)
-        hook, where = self._config.hook, {"nodeid": reports[0].nodeid, "location": reports[0].location}
-        hook.pytest_runtest_logstart(**where)
-        for report in reports:
-            hook.pytest_runtest_logreport(report=report)
-        hook.pytest_runtest_logfinish(**where)
-
-
-_HOW_TO_SELECT = "To run the shipped suites, add --pyargs npu_suites."
+    def _must_run_again(self, test: ItemInfo, earlier: Result) -> bool:
+        """For a resumed run: the toolchain may be fixed now, or the expectations may have changed."""
+        if test.is_preflight and self.preflights.why_blocked(test.backend):
+            return True
+        return not is_judged_by(earlier, self._expectations.match(test.id, test.backend))

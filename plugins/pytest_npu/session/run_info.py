@@ -30,7 +30,7 @@ def describe_run(settings: Settings, hosts: list[MachineInfo]) -> RunInfo:
         stand_in=hosts[0].survey.stand_in,
         configuration={
             "dtype": ",".join(settings.dtypes) or "all",
-            **_effort(settings),
+            **_search_options(settings),
             **_simulator_options(settings),
             # Not the wheel's path: that may differ between hosts, and stays the same when a file is edited.
             **({"wheel": hosts[0].survey.fingerprint} if hosts[0].target == "emulator" else {}),
@@ -42,23 +42,23 @@ def describe_run(settings: Settings, hosts: list[MachineInfo]) -> RunInfo:
     )
 
 
-def rerun_command(plan: ItemInfo, settings: Settings, info: RunInfo, here: Path) -> str:
+def rerun_command(test: ItemInfo, settings: Settings, info: RunInfo, here: Path) -> str:
     options = {"target": info.environment["target"]}
-    if plan.backend or EAGER_ONLY in settings.backends:
-        options["backend"] = plan.backend or EAGER_ONLY
+    if test.backend or EAGER_ONLY in settings.backends:
+        options["backend"] = test.backend or EAGER_ONLY
     if settings.dtypes:  # a property test has no dtype of its own, and draws from these
-        options["dtype"] = plan.dtype or ",".join(settings.dtypes)
+        options["dtype"] = test.dtype or ",".join(settings.dtypes)
     options |= {"level": settings.level, "seed": str(settings.seed)}
     if settings.precision != "default":
         options["precision"] = settings.precision
-    options |= _effort(settings) | _simulator_options(settings)
+    options |= _search_options(settings) | _simulator_options(settings)
     if "wheel" in settings.simulator:
         options["wheel"] = settings.simulator["wheel"]
-    # A folder of its own, or looking into one failure would replace the whole night's report.
+    # A folder of its own, or a rerun of one failure would replace the report of the whole run.
     inside = settings.report if settings.report.name == "rerun" else settings.report / "rerun"
     options["report"] = os.path.relpath(inside, here) if inside.is_relative_to(here) else str(inside)
     words = [*_flags(settings), *(f"{name}={value}" for name, value in options.items())]
-    return " ".join(["pytest", plan.selector, *(shlex.quote(f"--npu-{word}") for word in words)])
+    return " ".join(["pytest", test.selector, *(shlex.quote(f"--npu-{word}") for word in words)])
 
 
 def _flags(settings: Settings) -> list[str]:
@@ -70,7 +70,7 @@ def _flags(settings: Settings) -> list[str]:
     return [name for name, is_set in flags.items() if is_set]
 
 
-def _effort(settings: Settings) -> dict[str, str]:
+def _search_options(settings: Settings) -> dict[str, str]:
     options = {"pack": str(settings.pack)} if settings.pack else {}
     return options | ({"search": f"{settings.search:g}"} if settings.level == "full" else {})
 

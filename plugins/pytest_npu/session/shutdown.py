@@ -1,4 +1,4 @@
-"""How an active run ends, by itself or by a signal: with its reports written and an exit status that agrees."""
+"""Ends an active run, also after a signal: writes the reports, and sets an exit status that agrees with them."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ class Shutdown:
                 config.add_cleanup(restore)
 
     def _interrupt(self, number: int, frame: FrameType | None) -> None:
-        if not self._closing:  # an impatient second Ctrl-C must not cost the reports
+        if not self._closing:  # a second Ctrl-C must not interrupt the writing of the reports
             self._interruption = f"the run was interrupted by {signal.Signals(number).name}"
             raise KeyboardInterrupt(self._interruption)
 
@@ -48,14 +48,16 @@ class Shutdown:
 
     def _why_it_ended(self, session: pytest.Session, exitstatus: int) -> str:
         if exitstatus == pytest.ExitCode.INTERNAL_ERROR:
-            self._recorder.problem("pytest met an internal error: see its output.")
+            self._recorder.store.problem("pytest met an internal error: see its output.")
             return "pytest met an internal error"
         interrupted = "the run was interrupted" if exitstatus == pytest.ExitCode.INTERRUPTED else ""
         return self._interruption or str(session.shouldfail or session.shouldstop or interrupted)
 
     def _set_exit_status(self, session: pytest.Session) -> None:
-        run = self._recorder.run
-        nothing_selected = not run.selected and len(run.problems) == 1 and run.finished and not self._recorder.stopped
+        run = self._recorder.store.run
+        nothing_selected = (
+            not run.selected and len(run.problems) == 1 and run.finished and not self._recorder.store.stop_reason
+        )
         if session.exitstatus == pytest.ExitCode.OK or (
             session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED and not nothing_selected
         ):

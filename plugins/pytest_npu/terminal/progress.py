@@ -1,4 +1,4 @@
-"""A line now and then on a long run, with the time remaining and the failures so far."""
+"""Prints a progress line at intervals, with the time remaining and the failures so far."""
 
 from __future__ import annotations
 
@@ -7,14 +7,14 @@ import time
 import pytest
 
 from npu_reports.outcomes import Outcome
-from pytest_npu.session.recorder import ResultRecorder
+from pytest_npu.session.store import RunStore
 from pytest_npu.settings import npu_settings
 
 
 class Progress:
-    def __init__(self, config: pytest.Config, recorder: ResultRecorder) -> None:
+    def __init__(self, config: pytest.Config, store: RunStore) -> None:
         self._config = config
-        self._recorder = recorder
+        self._store = store
         self._interval = npu_settings(config).progress
         self._started = self._printed = time.monotonic()
 
@@ -22,14 +22,14 @@ class Progress:
         self.print_if_due()
 
     def print_if_due(self) -> None:
-        now, run = time.monotonic(), self._recorder.run
+        now, run = time.monotonic(), self._store.run
         terminal = self._config.pluginmanager.getplugin("terminalreporter")
         if not (self._interval and terminal and run.selected) or now - self._printed < self._interval:
             return
         self._printed = now
         results = run.results.values()
         failures = sum(result.outcome.fails_run for result in results) + len(run.attempts)
-        ran = sum(result.outcome is not Outcome.NOT_RUN for result in results) - len(self._recorder.carried_over)
+        ran = sum(result.outcome is not Outcome.NOT_RUN for result in results) - len(self._store.earlier_results)
         left = (len(run.selected) - len(results)) * (now - self._started) / ran if ran else None
         remaining = "time remaining unknown" if left is None else f"about {_duration(left)} remaining"
         terminal.write_line(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -14,10 +13,10 @@ from npu_reports import folder
 from npu_reports.analysis.caveats import caveats
 from npu_reports.analysis.operator_coverage import operator_coverage
 from npu_reports.outcomes import Outcome
-from npu_reports.records import PREFLIGHT_SUITE, Result
+from npu_reports.records import MEMORY_NEEDED, PREFLIGHT_SUITE, Result
 from npu_reports.utils.text import one_line, some_of
 from pytest_npu.pytest_internals import extend_last_line
-from pytest_npu.session.recorder import ResultRecorder
+from pytest_npu.session.store import RunStore
 
 _REASONS_SHOWN = 15
 _NOTES_SHOWN = 10
@@ -25,18 +24,18 @@ _NO_KERNEL = "pass, no kernel"
 
 
 class Summary:
-    def __init__(self, recorder: ResultRecorder, seating: list[str]) -> None:
-        self._recorder = recorder
-        self._seating = seating
+    def __init__(self, store: RunStore, header: list[str]) -> None:
+        self._store = store
+        self._header = header
 
     def pytest_sessionstart(self, session: pytest.Session) -> None:
         if terminal := session.config.pluginmanager.getplugin("terminalreporter"):
-            extend_last_line(terminal, self._last_words)
+            extend_last_line(terminal, self._last_line_parts)
 
     def pytest_report_header(self) -> list[str]:
-        info = self._recorder.run.info
+        info = self._store.run.info
         shown = {key: value for key, value in info.environment.items() if value != "none" or key == "backend"}
-        lines = [", ".join(f"{key} {value}" for key, value in shown.items() if key != "python"), *self._seating]
+        lines = [", ".join(f"{key} {value}" for key, value in shown.items() if key != "python"), *self._header]
         if info.simulated:
             lines.append(f"{info.stand_in_label}: {info.stand_in}. A pass says nothing about Ascend hardware.")
         return [f"npu: {line}" for line in lines]
@@ -45,7 +44,7 @@ class Summary:
     def pytest_terminal_summary(self, terminalreporter: Any, exitstatus: int) -> None:
         if exitstatus == pytest.ExitCode.USAGE_ERROR:
             return
-        recorder, run = self._recorder, self._recorder.run
+        store, run = self._store, self._store.run
         results = list(run.results.values())
         terminalreporter.write_sep(
             "=", f"npu conformance ({run.info.stand_in_label})" if run.info.simulated else "npu conformance"
@@ -60,8 +59,8 @@ class Summary:
             lines.append(f"ran on the CPU instead: {some_of(fallbacks, 10)}")
         if untouched := sum(result.outcome is Outcome.PASS and result.used_device is False for result in results):
             lines.append(f"passed without touching the device: {untouched}")
-        if recorder.carried_over:
-            lines.append(f"resumed: {len(recorder.carried_over)} results were taken from the journal")
+        if store.earlier_results:
+            lines.append(f"resumed: {len(store.earlier_results)} results were taken from the journal")
         lines += [f"note: {notice}" for notice in run.notices[:_NOTES_SHOWN]]
         if len(run.notices) > _NOTES_SHOWN:
             lines.append(f"note: {len(run.notices) - _NOTES_SHOWN} more are in the report")
@@ -69,12 +68,12 @@ class Summary:
             terminalreporter.write_line(line)
         for problem in run.problems:
             terminalreporter.write_line(f"ERROR: {problem}", red=True, bold=True)
-        if recorder.written:
-            terminalreporter.write_line(f"report: {recorder.folder.path / folder.PAGE} ({folder.JUNIT} is beside it)")
+        if store.has_reports:
+            terminalreporter.write_line(f"report: {store.folder.path / folder.PAGE} ({folder.JUNIT} is beside it)")
 
-    def _last_words(self) -> list[tuple[str, bool]]:
-        run = self._recorder.run
-        earlier = sum(run.results[test].outcome.fails_run for test in self._recorder.carried_over)
+    def _last_line_parts(self) -> list[tuple[str, bool]]:
+        run = self._store.run
+        earlier = sum(run.results[test].outcome.fails_run for test in self._store.earlier_results)
         not_run = sum(result.outcome is Outcome.NOT_RUN for result in run.results.values())
         words = [
             (f"{not_run} not-run", not_run),
@@ -107,11 +106,11 @@ def _table(results: list[Result]) -> Iterator[str]:
 
 
 def _by_reason(outcome: Outcome, results: Iterable[Result]) -> list[str]:
-    # Free memory differs from one moment to the next, which would make each such skip a reason of its own.
+    # The message of a large test also has the free memory, which changes all the time.
     reasons: defaultdict[str, list[str]] = defaultdict(list)
     for result in results:
         if result.outcome is outcome:
-            reasons[re.sub(r", [^,]* free$", "", result.message)].append(result.message)
+            reasons[result.properties.get(MEMORY_NEEDED, result.message)].append(result.message)
     ranked = sorted(reasons.values(), key=len, reverse=True)
     lines = [f"{len(messages):6}  {one_line(messages[0], 500)}" for messages in ranked[:_REASONS_SHOWN]]
     if rest := ranked[_REASONS_SHOWN:]:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from pytest_npu.collection.item_info import KEEPS_MEMORY, USED_DEVICE
-from pytest_npu.execution import device as runtime
+from pytest_npu.execution.device import DeviceContext, current_or_none
 from pytest_npu.settings import npu_settings
 from pytest_npu.upstream.importing import HELPERS, Importer
 from pytest_npu.upstream.missing import Missing
@@ -28,14 +28,14 @@ _WANTS_TWO_CARDS = re.compile(
 
 class UpstreamMode:
     def __init__(self) -> None:
-        self._runtime: runtime.DeviceContext | None = None
+        self._context: DeviceContext | None = None
         self._importer: Importer | None = None
         self._default_device: DefaultDevice | None = None
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection(self, session: pytest.Session) -> None:
-        self._runtime = runtime.current_or_none()
-        if self._runtime is None:
+        self._context = current_or_none()
+        if self._context is None:
             return
         if f"{HELPERS}.common_utils" in sys.modules:
             raise pytest.UsageError(
@@ -45,7 +45,7 @@ class UpstreamMode:
             )
         from pytest_npu.upstream import facade, helpers
 
-        device = self._runtime.target.device_type
+        device = self._context.target.device_type
         stands_in_for_cuda = device not in ("cpu", "cuda")
         if stands_in_for_cuda:
             facade.install(device)
@@ -56,7 +56,7 @@ class UpstreamMode:
         if npu_settings(session.config).default_device:
             from pytest_npu.upstream.default_device import DefaultDevice
 
-            self._default_device = DefaultDevice(self._runtime.devices[0])
+            self._default_device = DefaultDevice(self._context.devices[0])
 
     @pytest.hookimpl(wrapper=True)
     def pytest_make_collect_report(self) -> Generator[None, object, object]:
@@ -106,9 +106,9 @@ class UpstreamMode:
 
     def _allocations(self) -> int | None:
         """How many the cards have ever served. Unlike a dispatch mode, counting changes nothing for the test."""
-        if self._runtime is None or self._runtime.target.device_type == "cpu":
+        if self._context is None or self._context.target.device_type == "cpu":
             return None
-        statistics = map(self._runtime.target.module.memory_stats, self._runtime.devices)
+        statistics = map(self._context.target.module.memory_stats, self._context.devices)
         return sum(each.get("allocation.all.allocated", 0) for each in statistics)
 
 

@@ -1,127 +1,114 @@
-"""Sets up a run with workers: finds the hosts, decides how many workers each gets, and hands over to xdist."""
-
-from __future__ import annotations
+"""Sets up a run with workers: finds the machines, decides how many workers each gets, and starts the scheduler."""
 
 import contextlib
 import copy
 import os
 from collections import Counter
-from typing import cast
+from collections.abc import Callable
 
 import pytest
 
 from npu_conformance.errors import SetupError
 from npu_reports.utils.text import counted
 from pytest_npu.machines.card_slots import CardSlots
-from pytest_npu.machines.machine import MachineInfo
 from pytest_npu.machines.process_monitor import ProcessMonitor
-from pytest_npu.machines.worker_group import MachineLost, RemoteMonitor, Route, WorkerGroup
-from pytest_npu.scheduling.scheduler import Scheduler
+from pytest_npu.machines.remote import MachineLost, RemoteMonitor
+from pytest_npu.machines.worker_group import Route, WorkerGroup
 from pytest_npu.session.recorder import ResultRecorder
 from pytest_npu.settings import npu_settings
-from pytest_npu.terminal.progress import Progress
-from pytest_npu.workers import xdist_internals
+from pytest_npu.workers.gateways import Gateways
+from pytest_npu.workers.xdist_session import XdistSession
 
 
 class Controller:
+    """Holds the connection to each machine for the whole run, and the card on which each first worker starts."""
+
     def __init__(self, config: pytest.Config, every_card: bool) -> None:
         if config.option.dist == "each":
             raise SetupError("--dist=each runs each test many times, and a report has one result for it. Leave it out.")
         self._config = config
         self._settings = npu_settings(config)
-        self._gateways = xdist_internals.Gateways(config)
+        self._gateways = Gateways(config)
         config.add_cleanup(self._close)
-        self._sites: list[WorkerGroup] = []
-        self._seats: dict[str, CardSlots] = {}
+        self._groups: list[WorkerGroup] = []
+        self._slots: dict[str, CardSlots] = {}
         for route, workers in Counter(self._gateways.routes).items():
             try:
-                self._sites.append(self._open(route, workers))
+                self._groups.append(self._open(route, workers))
             except (MachineLost, SetupError) as error:
                 raise SetupError(f"{route.remote}: {error}" if route.remote else str(error)) from error
+        self.machines = [group.machine for group in self._groups]
         self._count_workers(every_card)
-        self._first_seats = self._seat_first_workers()
+        self._first_workers = self._assign_cards()
 
-    @property
-    def descriptions(self) -> list[MachineInfo]:
-        return [site.description for site in self._sites]
-
-    def seating(self) -> list[str]:
+    def describe_workers(self) -> str:
         places = [
-            f"gw{number} on " + (f"{site.route.address} " if site.route.remote else "") + f"card {card}"
-            for number, (site, card) in enumerate(self._first_seats)
+            f"gw{number} on " + (f"{group.route.address} " if group.route.remote else "") + f"card {card}"
+            for number, (group, card) in enumerate(self._first_workers)
         ]
-        idle = sum(len(site.description.cards) for site in self._sites) > len(places) == 1
-        return [", ".join(places) + " (-n auto would use every card)" * idle]
+        has_idle_cards = sum(len(machine.cards) for machine in self.machines) > len(places) == 1
+        return ", ".join(places) + (" (-n auto would use every card)" if has_idle_cards else "")
 
-    def start(self, recorder: ResultRecorder, progress: Progress) -> None:
-        for site in self._sites:
+    def start(self, recorder: ResultRecorder, on_tick: Callable[[], None]) -> None:
+        for group in self._groups:
             try:
-                site.agent.prepare()
+                group.monitor.prepare()
             except MachineLost as error:
-                raise SetupError(f"{site.route.remote}: {error}") from error
-        session = xdist_internals.Session.replacing_stock(self._config, self._gateways)
-        session.scheduler = Scheduler(self._config, session, self._sites, self._first_seats, recorder, progress)
+                raise SetupError(f"{group.route.remote}: {error}") from error
+        XdistSession(self._config, self._gateways, self._first_workers, recorder, on_tick)
 
     def final_problems(self) -> list[str]:
-        """Those that hold on every host: a planted fault need fire on one only."""
+        """The problems that every machine has: a planted fault needs to fire on only one."""
         found = []
-        for site in self._sites:
+        for group in self._groups:
             with contextlib.suppress(MachineLost):
-                found.append(site.agent.final_problems())
+                found.append(group.monitor.final_problems())
         return [problem for problem in found[0] if all(problem in others for others in found)] if found else []
 
     def _open(self, route: Route, workers: int) -> WorkerGroup:
-        settings, via = self._settings, None
-        if route.remote:
-            gateway = self._gateways.connect(route.remote)
-            agent, via = cast(ProcessMonitor, RemoteMonitor(gateway, settings.target, settings.simulator)), gateway.id
-        else:
-            agent = ProcessMonitor(settings.target, settings.simulator)
+        settings, gateway = self._settings, self._gateways.connect(route.remote) if route.remote else None
+        arguments = settings.target, settings.simulator
+        monitor = RemoteMonitor(gateway, *arguments) if gateway else ProcessMonitor(*arguments)
         try:
-            plain = agent.describe(list(settings.cards), settings.workers_per_card, list(settings.backends))
+            machine = monitor.describe(list(settings.cards), settings.workers_per_card, list(settings.backends))
         except SetupError:
-            agent.close()
+            monitor.close()
             raise
-        description = MachineInfo.from_plain(plain)
-        seats = self._seats.setdefault(route.address, CardSlots(description.workers_per_card))
-        return WorkerGroup(route, agent, description, seats, workers, via=via)
+        slots = self._slots.setdefault(route.address, CardSlots(machine.workers_per_card))
+        return WorkerGroup(route, monitor, machine, slots, workers, via=gateway.id if gateway else None)
 
     def _count_workers(self, every_card: bool) -> None:
         option = self._config.option
-        for site in self._sites:
-            pinned = site.description.needs_pinning
-            if every_card and "PYTEST_XDIST_AUTO_NUM_WORKERS" not in os.environ:
-                if pinned or self._settings.workers_per_card != 1:  # the host as a device keeps xdist's count
-                    site.limit = len(site.description.cards) * site.seats.per_card
-                site.limit = option.numprocesses = min(site.limit, option.maxprocesses or site.limit)
-        for site in self._sites:
-            site.neighbours = sum(other.limit for other in self._sites if other.seats is site.seats)
-            if not site.description.needs_pinning:
-                site.seats.per_card = site.neighbours
+        for group in self._groups if every_card and "PYTEST_XDIST_AUTO_NUM_WORKERS" not in os.environ else ():
+            if group.machine.needs_pinning or self._settings.workers_per_card != 1:  # `cpu` keeps xdist's count
+                group.limit = len(group.machine.cards) * group.slots.per_card
+            group.limit = option.numprocesses = min(group.limit, option.maxprocesses or group.limit)
+        for group in self._groups:
+            group.workers_on_machine = sum(other.limit for other in self._groups if other.slots is group.slots)
+            if not group.machine.needs_pinning:
+                group.slots.per_card = group.workers_on_machine
 
-    def _seat_first_workers(self) -> list[tuple[WorkerGroup, int]]:
-        trial = copy.deepcopy(self._seats)
-        seated = []
-        for site in self._sites:
-            for _ in range(site.limit):
-                cards = trial[site.route.address].find(site.description.cards, 1)
-                if cards is None:
-                    raise SetupError(_too_many(site))
-                trial[site.route.address].take(cards)
-                seated.append((site, cards[0]))
-        return seated
+    def _assign_cards(self) -> list[tuple[WorkerGroup, int]]:
+        slots, assigned = copy.deepcopy(self._slots), []
+        for group in self._groups:
+            for _ in range(group.limit):
+                if (cards := slots[group.route.address].find(group.machine.cards, 1)) is None:
+                    raise SetupError(_too_many(group))
+                slots[group.route.address].take(cards)
+                assigned.append((group, cards[0]))
+        return assigned
 
     def _close(self) -> None:
-        for site in self._sites:
+        for group in self._groups:
             with contextlib.suppress(MachineLost):
-                site.agent.close()
+                group.monitor.close()
         self._gateways.close()
 
 
-def _too_many(site: WorkerGroup) -> str:
-    cards, where = len(site.description.cards), f" on {site.route.address}" if site.route.remote else ""
+def _too_many(group: WorkerGroup) -> str:
+    cards, where = len(group.machine.cards), f" on {group.route.address}" if group.route.remote else ""
     return (
-        f"Too many workers: {site.neighbours} were asked for{where}, and {counted(cards, 'card')} with "
-        f"{counted(site.seats.per_card, 'worker')} each can take {cards * site.seats.per_card}. "
-        f"Ask for fewer, or pass --npu-workers-per-card={-(-site.neighbours // cards)}."
+        f"Too many workers: {group.workers_on_machine} were asked for{where}, and {counted(cards, 'card')} with "
+        f"{counted(group.slots.per_card, 'worker')} each can take {cards * group.slots.per_card}. "
+        f"Ask for fewer, or pass --npu-workers-per-card={-(-group.workers_on_machine // cards)}."
     )

@@ -1,7 +1,7 @@
 """The first code that a new worker runs, before pytest, any conftest or torch. It is sent there as source."""
 
 
-def bind(channel):  # type: ignore[no-untyped-def]  # execnet refuses a function that names anything outside itself
+def set_up(channel):  # type: ignore[no-untyped-def]  # execnet refuses a function that names anything outside itself
     import ctypes
     import functools
     import os
@@ -20,9 +20,12 @@ def bind(channel):  # type: ignore[no-untyped-def]  # execnet refuses a function
         os.setsid()
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(1, signal.SIGKILL)  # PR_SET_PDEATHSIG: even a hung worker ends with its parent
-    # If the controller is killed, nobody else is left to end this worker's children. The pipe closes when it dies.
+    # Start a shell that kills this group when the pipe closes, which happens when this worker dies in any way.
+    # Without it, the worker's children would survive a controller that was killed.
     ends = os.pipe()
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     subprocess.call(["/bin/sh", "-c", "exec 3<&0; (read _ <&3; kill -KILL 0) &"], stdin=ends[0], **quiet)
-    os.register_at_fork(after_in_child=functools.partial(os.dup2, *ends, inheritable=False))  # a fork lets go of it
+    os.register_at_fork(
+        after_in_child=functools.partial(os.dup2, *ends, inheritable=False)
+    )  # a fork closes its write end
     channel.send(os.getpid())

@@ -11,11 +11,11 @@ from pathlib import Path
 
 from npu_reports.analysis.failure_groups import group_by_cause
 from npu_reports.errors import ReportError
-from npu_reports.expectations.conditions import TARGETS
 from npu_reports.expectations.matching import Expectations, Listing
 from npu_reports.expectations.parser import FAILURES, PASS, VERSION, Entry, parse_entries
 from npu_reports.expectations.patterns import escape, pieces_of
 from npu_reports.expectations.toml_editor import TABLE, Source, entry_text
+from npu_reports.names import TARGETS
 from npu_reports.outcomes import Outcome
 from npu_reports.records import NO_SHIPPED_EXPECTATIONS, Result, Run
 from npu_reports.utils.files import read_text, replacing

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from npu_reports.errors import ReportError
 from npu_reports.folder import JOURNAL, JUNIT, REPRO, load_run, write_reports
-from npu_reports.journal import Originals, write_journal
+from npu_reports.journal import write_journal
 from npu_reports.outcomes import Outcome
 from npu_reports.records import PREFLIGHT_SUITE, Result, Run, RunInfo
 from npu_reports.utils.files import cannot
@@ -33,19 +33,17 @@ def merge_folders(
 ) -> Merged:
     overwritten = {os.path.realpath(path) for path in (output, output / JOURNAL, output / JUNIT)}
     runs = {}
-    originals = Originals()
     for path in paths:
         if os.path.realpath(path) in overwritten:
             raise ReportError(f"{path} would be overwritten by the merged report. Give -o another folder.")
         if str(path) in runs:
             raise ReportError(f"{path} is given twice.")
-        runs[str(path)] = load_run(path, originals)
+        runs[str(path)] = load_run(path)
     _refuse_mixing(runs)
     for number, (path, run) in enumerate(zip(paths, runs.values(), strict=True), 1):
-        _carry_attachments(run, path if path.is_dir() else path.parent, output, f"{REPRO}/{number}")
+        _copy_attachments(run, path if path.is_dir() else path.parent, output, f"{REPRO}/{number}")
     merged = _merged(runs, may_differ)
-    write_journal(output / JOURNAL, merged.run, originals)
-    del originals
+    write_journal(output / JOURNAL, merged.run)
     write_reports(merged.run, output, case_properties=case_properties)
     return merged
 
@@ -55,7 +53,7 @@ def _merged(runs: Mapping[str, Run], may_differ: Collection[str] = ()) -> Merged
     infos = {name: run.info for name, run in runs.items()}
     environment, disagreements = _joined({name: info.environment for name, info in infos.items()})
     configuration, differences = _joined({name: info.configuration for name, info in infos.items()})
-    if disagreements.pop("backend", None):  # one machine for each backend is a fair way to split a run
+    if disagreements.pop("backend", None):  # one machine for each backend is a valid way to split a run
         names = (name.strip() for info in infos.values() for name in info.environment.get("backend", "").split(","))
         environment["backend"] = ",".join(dict.fromkeys(name for name in names if name not in ("", "none")))
     problems = _shard_problems(infos) + [text for key, text in disagreements.items() if key not in may_differ]
@@ -157,8 +155,8 @@ def _take_results(merged: Run, runs: Mapping[str, Run]) -> dict[tuple[str, str],
     return duplicates
 
 
-def _carry_attachments(run: Run, source: Path, output: Path, subfolder: str) -> None:
-    """Each run's repro folder is copied whole and apart: a script finds its inputs beside itself."""
+def _copy_attachments(run: Run, source: Path, output: Path, subfolder: str) -> None:
+    """Each run's repro folder is copied to a folder of its own, because a script finds its inputs beside itself."""
     if not any(result.attachments for result in (*run.results.values(), *run.attempts.values())):
         return
     scripts = (source / REPRO).resolve()

@@ -10,11 +10,10 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import InvalidVersion, Version
 
 from npu_reports.expectations.patterns import fits, pieces_of
+from npu_reports.names import LEVELS, TARGETS
 
 NAMES = ("target", "chip", "backend", "level")
 VERSIONS = ("torch", "torch_npu", "cann", "cuda")
-LEVELS = ("smoke", "standard", "full")
-TARGETS = ("ascend", "emulator", "sim", "cuda", "cpu")
 
 _PLAIN_VERSION = re.compile(r"\d[\w.+]*?(?=(\.\*)?$)")
 # CANN's "8.2.RC1.alpha003" and "8.0.T13" are no Python versions, but they begin with one.

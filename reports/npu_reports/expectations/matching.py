@@ -11,7 +11,7 @@ from npu_reports.expectations.parser import FAILURES, PASS, Entry, read_entries
 from npu_reports.expectations.patterns import PatternIndex
 from npu_reports.outcomes import Outcome
 from npu_reports.records import Result
-from npu_reports.utils.gc_pause import collector_paused
+from npu_reports.utils.gc_pause import gc_paused
 from npu_reports.utils.text import one_line
 from npu_reports.verdict import actual_outcome
 
@@ -103,7 +103,7 @@ def shipped_entries() -> list[Entry]:
     return [entry for path in sorted(KNOWN.glob("*.toml")) for entry in read_entries(path)]
 
 
-@collector_paused()
+@gc_paused()
 def load_expectations(
     paths: Sequence[Path], environment: Mapping[str, str], *, shipped: bool = True, emulated: bool = False
 ) -> Expectations:
@@ -133,8 +133,7 @@ def is_judged_by(result: Result, entry: Entry | None) -> bool:
         return not result.outcome.fails_run
     if result.outcome is Outcome.SKIPPED:
         return not result.reason  # which only an entry gives a skip
-    marked_xfail = result.outcome is Outcome.EXPECTED and result.message == result.reason
-    if marked_xfail or (result.outcome is Outcome.UNEXPECTED_PASS and not result.reason):
+    if result.xfail or (result.outcome is Outcome.UNEXPECTED_PASS and not result.reason):
         return True
     unjudged = dataclasses.replace(result, outcome=actual_outcome(result))
     return apply_expectation(unjudged, entry).outcome is result.outcome

@@ -15,6 +15,7 @@ from typing import Any
 from npu_reports.errors import ReportError
 from npu_reports.expectations import conditions
 from npu_reports.expectations.toml_editor import TABLE, Source, key_of
+from npu_reports.names import backend_name
 from npu_reports.outcomes import Outcome
 from npu_reports.utils.files import read_text
 
@@ -188,8 +189,7 @@ def _condition(key: str, values: tuple[str, ...]) -> tuple[str, ...]:
             conditions.check(key, value)
     except ValueError as error:
         raise _Wrong(key, str(error)) from None
-    # torch_npu's own name for Triton.
-    return tuple("triton" if (key, value.lower()) == ("backend", "default") else value for value in values)
+    return tuple(map(backend_name, values)) if key == "backend" else values
 
 
 def _narrow(text: str) -> str:

@@ -6,10 +6,10 @@ from typing import Any
 
 from npu_reports.analysis.error_ratios import nearest_cases
 from npu_reports.analysis.failure_groups import card_names, group_by_cause
-from npu_reports.outcomes import Outcome
+from npu_reports.outcomes import SEVERITY, Outcome
 from npu_reports.records import CaseFigures, Result, Run
 from npu_reports.utils.text import bounded, one_line, printable
-from npu_reports.verdict import SEVERITY, UNVERIFIED
+from npu_reports.verdict import UNVERIFIED
 
 # Shared among the tests, so that the page of a huge run still opens at once. The journal keeps everything.
 _TEXT_BUDGET = 8_000_000

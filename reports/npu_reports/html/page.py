@@ -14,10 +14,10 @@ from string import Template
 from npu_reports.analysis.caveats import caveats
 from npu_reports.analysis.operator_coverage import operator_coverage
 from npu_reports.html.data import page_data
-from npu_reports.outcomes import Outcome
+from npu_reports.outcomes import SEVERITY, Outcome
 from npu_reports.records import Run
 from npu_reports.utils.text import bounded, counted, one_line
-from npu_reports.verdict import SEVERITY, completed, title_of
+from npu_reports.verdict import completed, title_of
 
 _ASSETS = Path(__file__).parent / "assets"
 _MESSAGES_SHOWN = 200

@@ -1,4 +1,4 @@
-"""Writes a run as JUnit XML that Jenkins' xunit schema accepts and that GitLab is willing to read."""
+"""Writes a run as JUnit XML that Jenkins' xunit schema accepts and that fits GitLab's size limit."""
 
 from __future__ import annotations
 
@@ -13,32 +13,32 @@ from junitparser import Error, Failure, Properties, Property, Skipped, SystemErr
 from junitparser.xunit2 import FlakyFailure, JUnitXml, TestCase, TestSuite
 
 from npu_reports.analysis.error_ratios import nearest_cases
-from npu_reports.junit import constants as words
+from npu_reports.junit import constants
 from npu_reports.outcomes import Outcome
-from npu_reports.records import CaseFigures, Result, Run
+from npu_reports.records import FIGURE_LABELS, CaseFigures, Result, Run
 from npu_reports.utils.text import bounded, one_line
 from npu_reports.verdict import UNVERIFIED, completed, title_of
 
 SIZE_LIMIT = 29_000_000  # GitLab reads files under 30 MB
-# The test gave no answer, as opposed to a wrong one.
+# The test gave no result. Other failures gave a wrong one.
 _ERRORS = {Outcome.CRASH, Outcome.TIMEOUT, Outcome.DEVICE_LOST, Outcome.NOT_RUN}
 _NOTICES_SHOWN = 200
 
 
 @dataclass(frozen=True)
-class _Allowance:
-    """What each test may take up. The journal keeps the rest."""
+class _Limits:
+    """How many characters and cases each test may use. The journal keeps the rest."""
 
     text: int
     cases: int
 
     @classmethod
-    def of(cls, text: int, cases: int) -> _Allowance:
+    def of(cls, text: int, cases: int) -> _Limits:
         # Six rows of figures fit in the 1,000 characters that Jenkins keeps of a passing test.
         return cls(min(max(text, 200), 16_000), min(max(cases, 1), 6))
 
     @classmethod
-    def estimate(cls, run: Run) -> _Allowance:
+    def estimate(cls, run: Run) -> _Limits:
         spare = SIZE_LIMIT - sum(len(test) + 250 for test in run.results)
         with_text = sum(bool(result.details or result.output) for result in run.results.values())
         with_cases = sum(bool(result.cases) for result in run.results.values())
@@ -48,20 +48,20 @@ class _Allowance:
 def render_junit(run: Run, *, attachment_prefix: str = "", case_properties: bool = False) -> bytes:
     """`attachment_prefix` is the report folder as the CI system should see it, with its final slash."""
     run = completed(run)
-    allowance = _Allowance.estimate(run)
+    limits = _Limits.estimate(run)
     while True:
-        xml = _document(run, allowance, attachment_prefix, case_properties)
-        smaller = _Allowance.of(allowance.text // 3, allowance.cases // 2)
-        if len(xml) <= SIZE_LIMIT or smaller == allowance:
+        xml = _document(run, limits, attachment_prefix, case_properties)
+        smaller = _Limits.of(limits.text // 3, limits.cases // 2)
+        if len(xml) <= SIZE_LIMIT or smaller == limits:
             return xml
-        allowance = smaller
+        limits = smaller
 
 
-def _document(run: Run, allowance: _Allowance, attachment_prefix: str, case_properties: bool) -> bytes:
+def _document(run: Run, limits: _Limits, attachment_prefix: str, case_properties: bool) -> bytes:
     title = title_of(run.info)
     tests = TestSuite(title)
     tests.append(_properties(_run_properties(run, attachment_prefix)))
-    tests.extend([_case(result, allowance, attachment_prefix, case_properties) for result in run.results.values()])
+    tests.extend([_case(result, limits, attachment_prefix, case_properties) for result in run.results.values()])
     if run.notices:
         tests.append(SystemOut("\n".join(_line(notice, 1000) for notice in run.notices[:_NOTICES_SHOWN])))
     # Counted here: junitparser's own count wraps every element again, which doubles the time.
@@ -89,16 +89,16 @@ def _document(run: Run, allowance: _Allowance, attachment_prefix: str, case_prop
 
 def _run_properties(run: Run, attachment_prefix: str) -> dict[str, str]:
     info = run.info
-    properties = {**info.environment, words.SIMULATED: str(info.simulated).lower()}
+    properties = {**info.environment, constants.SIMULATED: str(info.simulated).lower()}
     optional = {
-        words.STAND_IN: info.stand_in,
-        words.SHARD: info.shard_text,
-        words.FINISHED: str(run.finished).lower(),
-        words.FOLDER: attachment_prefix,
-        words.FORMAT: str(words.VERSION),
+        constants.STAND_IN: info.stand_in,
+        constants.SHARD: info.shard_text,
+        constants.FINISHED: str(run.finished).lower(),
+        constants.FOLDER: attachment_prefix,
+        constants.FORMAT: str(constants.VERSION),
     }
     properties.update({name: value for name, value in optional.items() if value})
-    properties.update({words.CONFIGURATION + name: value for name, value in info.configuration.items()})
+    properties.update({constants.CONFIGURATION + name: value for name, value in info.configuration.items()})
     return properties
 
 
@@ -112,7 +112,7 @@ def _problem_suite(title: str, problems: list[str]) -> TestSuite:
     """Dashboards count test cases and nothing else, so a problem of the run has to look like one."""
     suite = TestSuite(f"{title}: problems of the run")
     for number, problem in enumerate(problems, 1):
-        error = Error(_line(problem), words.RUN_PROBLEM)
+        error = Error(_line(problem), constants.RUN_PROBLEM)
         error.text = _block(problem, 4000)
         case = TestCase(f"problem {number} of the run: {_line(problem, 80)}", "pytest_npu.run", 0)
         case.append(error)
@@ -130,18 +130,18 @@ def _element_for(outcome: Outcome) -> type | None:
     return Error if outcome in _ERRORS else Failure
 
 
-def _case(result: Result, allowance: _Allowance, attachment_prefix: str, case_properties: bool) -> TestCase:
+def _case(result: Result, limits: _Limits, attachment_prefix: str, case_properties: bool) -> TestCase:
     case = TestCase(_name(result.id), _classname(result.id.partition("[")[0]), _seconds(result))
-    facts = _facts(result)
-    cases = nearest_cases(result, allowance.cases)
+    fields = _fields(result)
+    cases = nearest_cases(result, limits.cases)
     if case_properties:
         case.append(
-            _properties({**result.properties, "outcome": result.outcome.value, **facts, **_figure_properties(cases)})
+            _properties({**result.properties, "outcome": result.outcome.value, **fields, **_figure_properties(cases)})
         )
     if element := _element_for(result.outcome):
-        verdict = element(_message(result, min(allowance.text, 1000)), result.outcome.value)
+        verdict = element(_message(result, min(limits.text, 1000)), result.outcome.value)
         if result.outcome.fails_run:
-            verdict.text = _failure_text(result, allowance.text)
+            verdict.text = _failure_text(result, limits.text)
         case.append(verdict)
     if result.outcome is Outcome.FLAKY:
         # Alone, flakyFailure reads as a pass. Beside the failure it tells Jenkins how the first attempt went.
@@ -150,15 +150,13 @@ def _case(result: Result, allowance: _Allowance, attachment_prefix: str, case_pr
     lines = [_figures_line(figures) for figures in cases]
     if len(cases) < len(result.cases):
         lines.append(f"({len(result.cases) - len(cases)} more cases in results.jsonl)")
-    lines += map(_fact_line, facts.items())
-    for note in result.notes[:10]:
-        lines.append(f"{words.NOTE}: {_line(note)}")
-    for path in result.attachments[:20]:
-        lines.append(f"{words.ATTACHMENT}{_line(attachment_prefix + path, 4000)}]]")
+    lines += [f"{name}: {_line(text, 1000)}" for name, text in fields.items()]
+    lines += [f"{constants.NOTE}: {_line(note)}" for note in result.notes[:10]]
+    lines += [f"{constants.ATTACHMENT}{_line(attachment_prefix + path, 4000)}]]" for path in result.attachments[:20]]
     if lines:
         case.append(SystemOut("\n".join(lines)))
     if result.output and result.outcome.fails_run:
-        case.append(SystemErr(_block(result.output, allowance.text // 2)))
+        case.append(SystemErr(_block(result.output, limits.text // 2)))
     return case
 
 
@@ -182,8 +180,8 @@ def _seconds(result: Result) -> float:
 def _message(result: Result, limit: int) -> str:
     message = _line(result.message or result.reason, limit) or result.outcome.value
     if result.outcome is Outcome.EXPECTED and result.reason and result.reason not in message:
-        return f"{_line(result.reason, limit)}{words.OBSERVED_AS}{message}"
-    return words.UNVERIFIED_MARK + message if result.unverified and result.outcome.fails_run else message
+        return f"{_line(result.reason, limit)}{constants.OBSERVED_AS}{message}"
+    return constants.UNVERIFIED_MARK + message if result.unverified and result.outcome.fails_run else message
 
 
 def _failure_text(result: Result, limit: int) -> str:
@@ -194,55 +192,41 @@ def _failure_text(result: Result, limit: int) -> str:
     if result.details:
         parts.append(_block(result.details, limit))
     if result.rerun:
-        parts.append(words.RERUN + _block(result.rerun, 4000))
+        parts.append(constants.RERUN + _block(result.rerun, 4000))
     return "\n\n".join(parts)
 
 
-def _facts(result: Result) -> dict[str, str]:
-    facts = {
-        "suite": result.suite,
-        "operator": result.operator,
-        "dtype": result.dtype,
-        "backend": result.backend,
-        "host": result.host,
-        "cards": ", ".join(map(str, result.cards)),
-        "kernels": None if result.kernels is None else str(result.kernels),
-        "fallbacks": ", ".join(result.fallbacks),
-        "used_device": None if result.used_device is None else str(result.used_device).lower(),
-        "observed": result.observed and result.observed.value,
-        "reason": result.reason,
-        "unverified": "true" if result.unverified else None,
-    }
-    return {name: value for name, value in facts.items() if value}
+def _fields(result: Result) -> dict[str, str]:
+    """The fields that are set, as text."""
+    values = {name: getattr(result, name) for name in constants.FIELDS}
+    values["unverified"] = result.unverified or None
+    return {name: text for name, value in values.items() if value is not None and (text := _field_text(value))}
 
 
-@functools.lru_cache(4096)
-def _fact_line(fact: tuple[str, str]) -> str:
-    return f"{fact[0]}: {_line(fact[1], 1000)}"
+def _field_text(value: object) -> str:
+    if isinstance(value, list):
+        return ", ".join(map(str, value))
+    return str(value).lower() if isinstance(value, bool) else str(value)
 
 
 def _figures_line(case: CaseFigures) -> str:
-    figures = [
-        f"{label} {value:.3g}" for label, name in words.FIGURES.items() if (value := getattr(case, name)) is not None
-    ]
-    if case.kernels is not None:
-        figures.append(f"kernels {case.kernels}")
-    return f"{words.CASE}{_line(case.name, 60)}: {', '.join(figures) or '-'}"
+    figures = [case.describe(), "" if case.kernels is None else f"kernels {case.kernels}"]
+    return f"{constants.CASE}{_line(case.name, 60)}: {', '.join(filter(None, figures)) or '-'}"
 
 
 def _figure_properties(cases: list[CaseFigures]) -> dict[str, str]:
-    values = {name: getattr(case, name) for case in cases[:1] for name in words.FIGURES.values()}
+    values = {name: getattr(case, name) for case in cases[:1] for name in FIGURE_LABELS.values()}
     return {name: f"{value:.3g}" for name, value in values.items() if value is not None}
 
 
 def _line(text: str, limit: int = 300) -> str:
-    return _disarmed(one_line(text, limit))
+    return _without_attachments(one_line(text, limit))
 
 
 def _block(text: str, limit: int) -> str:
-    return _disarmed(bounded(text, limit))
+    return _without_attachments(bounded(text, limit))
 
 
-def _disarmed(text: str) -> str:
+def _without_attachments(text: str) -> str:
     """What a test prints must not make the CI system attach a file."""
-    return text.replace(words.ATTACHMENT, "[[ ATTACHMENT|")
+    return text.replace(constants.ATTACHMENT, "[[ ATTACHMENT|")

@@ -1,14 +1,15 @@
-"""Opening files that people hand over, and replacing files so that a reader never sees half of one."""
+"""Reads users' text files, and replaces files atomically."""
 
 from __future__ import annotations
 
-import codecs
 import contextlib
+import io
+import json
 import os
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, TextIO
 
 from npu_reports.errors import ReportError
 
@@ -17,32 +18,31 @@ def cannot(action: str, path: Path, error: OSError) -> ReportError:
     return ReportError(f"cannot {action} {path}: {error.strerror or error}")
 
 
-def encoding_of(start: bytes) -> str:
-    """UTF-8, unless a byte order mark says UTF-16, as PowerShell's redirection does."""
-    return "utf-16" if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
-
-
-def read_start(path: Path, size: int = 4096) -> bytes:
+@contextlib.contextmanager
+def open_text(path: Path, errors: str = "strict", newline: str | None = None) -> Iterator[TextIO]:
+    """Open a user's file. It is UTF-8, or UTF-16 if PowerShell wrote it, with or without a byte order mark."""
     try:
-        with open(path, "rb") as file:
-            return file.read(size)
+        with (
+            open(path, "rb") as file,
+            io.TextIOWrapper(file, json.detect_encoding(file.peek()), errors, newline) as text,
+        ):
+            yield text
     except OSError as error:
         raise cannot("read", path, error) from error
-
-
-def read_text(path: Path) -> str:
-    """The file's text, with its own line ends."""
-    data = read_start(path, -1)
-    try:
-        return data.decode(encoding_of(data))
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise ReportError(f"{path}:{line}: this line is not UTF-8. Save the file as UTF-8.") from error
 
 
+def read_text(path: Path) -> str:
+    """The file's text, with its own line ends."""
+    with open_text(path, newline="") as file:
+        return file.read()
+
+
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` when the block ends well. Otherwise `path` stays as it was."""
+    """A file that replaces `path` if the block ends without an error. Otherwise `path` stays as it was."""
     target = Path(os.path.realpath(path))
     partial = target.with_name(f".{target.name[:100]}.{os.getpid()}.partial")
     try:
@@ -51,7 +51,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             with open(path, "wb") as file:
                 yield file
             return
-        with contextlib.suppress(FileExistsError):  # a file is in the way: `open` says so more plainly
+        with contextlib.suppress(FileExistsError):  # the parent is a file, and `open` gives a clearer error
             target.parent.mkdir(parents=True, exist_ok=True)
         with open(partial, "wb") as file:
             yield file

@@ -1,4 +1,4 @@
-"""Keeps Python's cycle collector from walking records that hold no cycles."""
+"""Pauses Python's garbage collector."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 
 @contextlib.contextmanager
-def collector_paused() -> Iterator[None]:
+def gc_paused() -> Iterator[None]:
     """While millions of objects are being made, looking for cycles among them is a large share of the time."""
     enabled = gc.isenabled()
     gc.disable()

@@ -43,3 +43,7 @@ def counted(number: int, noun: str) -> str:
 def some_of(names: list[str], shown: int = 3) -> str:
     rest = f" and {len(names) - shown:,} more" if len(names) > shown else ""
     return ", ".join(names[:shown]) + rest
+
+
+def first_lines(lines: list[str], shown: int) -> list[str]:
+    return lines if len(lines) <= shown else [*lines[:shown], f"and {len(lines) - shown:,} more"]

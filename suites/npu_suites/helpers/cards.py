@@ -8,7 +8,7 @@ from typing import Any
 import pytest
 import torch
 
-from npu_conformance.targets import Target
+from npu_conformance import Target
 
 # Every way of naming the current card to a function of `torch.npu`.
 SPELLINGS: dict[str, Callable[[torch.device], tuple[Any, ...]]] = {

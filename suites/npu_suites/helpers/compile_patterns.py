@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from npu_conformance.cases import Case
+from npu_conformance import Case
 
 ROWS, COLUMNS = 33, 67
 MATRIX, ROW, COLUMN = (ROWS, COLUMNS), (COLUMNS,), (ROWS, 1)

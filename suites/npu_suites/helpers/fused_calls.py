@@ -10,8 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from npu_conformance import fused_references
-from npu_conformance.cases import Case
+from npu_conformance import Case, fused_references
 from npu_conformance.dtypes import FLOATS
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]

@@ -7,8 +7,7 @@ from typing import Any
 import pytest
 import torch
 
-from npu_conformance.errors import CheckFailed
-from npu_reports.outcomes import Outcome
+from npu_conformance import CheckFailed, Outcome
 
 SLACK = 64 << 20  # bytes, for small tensors and the allocator's rounding
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import enum
 import zlib
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,11 +11,9 @@ from functools import cached_property
 import pytest
 import torch
 
-from npu_conformance import dtypes
-from npu_conformance.cases import Case
-from npu_conformance.operators import Inputs, Operator, all_operators
-from npu_conformance.operators.inputs import Column
-from npu_suites.helpers.levels import parametrize_with_dtype
+from npu_conformance import Case, dtypes
+from npu_conformance.operators import Column, Inputs, Operator, all_operators
+from npu_suites.helpers.levels import compiles, marker_arguments, parametrize_with_dtype
 from pytest_npu import npu_settings
 
 # What training runs most, and one or two of each other kind. Compiling is the cost, so the smoke level compiles each
@@ -40,85 +39,94 @@ _SMOKE_COMPILED_DTYPES = {
     **dict.fromkeys(("neg", "rsqrt", "mean", "log_softmax", "gather", "bmm", "nn.functional.gelu"), "bfloat16"),
 }
 
-_FAMILIES = {"layouts", "sizes", "values", "forms", "nonfinite", "tiny"}
 _EAGER_SAMPLES = {"smoke": 12, "standard": 64, "full": None}
 _COMPILED_SAMPLES = {"smoke": 4, "standard": 5, "full": None}
 _BREADTH = {"smoke": 2, "standard": 3, "full": 12}
 
 
+class Subject(enum.Enum):
+    """What a test of the suite checks. It is the argument of the test's `ops` marker."""
+
+    SAMPLES, GRADIENTS, STRIDES, ERRORS, LAYOUTS, SIZES, VALUES, FORMS, NONFINITE, TINY = range(10)
+
+
+_FAMILIES = (Subject.LAYOUTS, Subject.SIZES, Subject.VALUES, Subject.FORMS, Subject.NONFINITE, Subject.TINY)
+
+
 def parametrize_operators(metafunc: pytest.Metafunc) -> None:
-    """One test per operator and dtype, told apart by the words in the test's name."""
-    settings = npu_settings(metafunc.config)
-    kind = set(metafunc.function.__name__.split("_"))
+    """One test per operator and dtype."""
+    settings, compiled = npu_settings(metafunc.config), compiles(metafunc)
+    subject = marker_arguments(metafunc, "ops")["subject"]
     parameters = []
     for op in all_operators():
-        if (settings.level == "smoke" and op.name not in _SMOKE) or not _applies(op, kind):
+        if (settings.level == "smoke" and op.name not in _SMOKE) or not _applies(op, subject):
             continue
         marks = [pytest.mark.npu_operator(op.name)]
-        taken = op.dtypes(gradients="gradients" in kind)
-        taken &= set(dtypes.FLOATS) if kind & {"nonfinite", "tiny"} else set(dtypes.ALL)
-        names = [name for name in settings.dtypes or _dtypes(op, settings.level, kind, taken) if name in taken]
-        if reason := op.why_unchecked("compiled" in kind):
+        taken = op.dtypes(gradients=subject is Subject.GRADIENTS)
+        taken &= set(dtypes.FLOATS if subject in (Subject.NONFINITE, Subject.TINY) else dtypes.ALL)
+        wanted = settings.dtypes or _dtypes(op, settings.level, subject, compiled, taken)
+        names = [name for name in wanted if name in taken]
+        if reason := op.why_unchecked(compiled):
             marks.append(pytest.mark.skip(reason=reason))
-            names = (names or ["float32"])[:1] if len(kind) == 2 else []
-        names = names[:1] if "errors" in kind else names  # a bad call brings its own dtypes
+            names = (names or ["float32"])[:1] if subject is Subject.SAMPLES else []
+        names = names[:1] if subject is Subject.ERRORS else names  # an invalid call has its own dtypes
         parameters += [pytest.param(op, getattr(torch, name), id=f"{op.name}-{name}", marks=marks) for name in names]
     parametrize_with_dtype(metafunc, "op", parameters)
 
 
-def _applies(op: Operator, kind: set[str]) -> bool:
-    """As far as can be told without making a sample."""
+def _applies(op: Operator, subject: Subject) -> bool:
+    """Whether the operator can have such inputs, as far as is known without making a sample."""
     conditions = {
-        "layouts": not op.traits.reads_storage,
-        "sizes": op.traits.free_values,
-        "values": op.traits.free_values,
-        "forms": (op.arity == 2 or op.has_out or op.in_place) and not op.rule.compare_instead,
-        "nonfinite": op.is_swept or op.traits.takes_nan,
-        "tiny": op.is_swept or op.traits.takes_infinities,
-        "errors": op.has_errors,
+        Subject.LAYOUTS: not op.traits.reads_storage,
+        Subject.SIZES: op.traits.free_values,
+        Subject.VALUES: op.traits.free_values,
+        Subject.FORMS: bool(op.arity == 2 or op.has_out or op.in_place) and not op.rule.compare_instead,
+        Subject.NONFINITE: op.is_swept or op.traits.takes_nan,
+        Subject.TINY: op.is_swept or op.traits.takes_infinities,
+        Subject.ERRORS: op.has_errors,
     }
-    return not (op.is_factory and kind & _FAMILIES) and all(conditions.get(word, True) for word in kind)
+    return not (op.is_factory and subject in _FAMILIES) and conditions.get(subject, True)
 
 
-def _dtypes(op: Operator, level: str, kind: set[str], taken: set[str]) -> tuple[str, ...]:
+def _dtypes(op: Operator, level: str, subject: Subject, compiled: bool, taken: set[str]) -> tuple[str, ...]:
     usual = tuple(name for name in dtypes.FLOATS + dtypes.INTEGERS if name in taken) or ("complex64",)
-    if kind & {"strides", "errors"}:
+    if subject in (Subject.STRIDES, Subject.ERRORS):
         return usual[:1]
     if level == "full":
         return dtypes.ALL
     if level == "smoke":
-        return _smoke_dtypes(op, kind, usual)
-    if "compiled" in kind:
-        return _compiled_dtypes(op, kind, usual)
-    if kind & _FAMILIES and not (op.arity or op.is_reduction or op.name in _SMOKE):
-        return tuple(name for name in usual if name in (*dtypes.FLOATS, "int64", _in_turn(op, usual[4:]))) or usual
+        return _smoke_dtypes(op, subject, compiled, usual)
+    if compiled:
+        return _compiled_dtypes(op, subject, usual)
+    if subject in _FAMILIES and not (op.arity or op.is_reduction or op.name in _SMOKE):
+        return tuple(name for name in usual if name in (*dtypes.FLOATS, "int64", _one_of(op, usual[4:]))) or usual
     return usual
 
 
-def _smoke_dtypes(op: Operator, kind: set[str], usual: tuple[str, ...]) -> tuple[str, ...]:
+def _smoke_dtypes(op: Operator, subject: Subject, compiled: bool, usual: tuple[str, ...]) -> tuple[str, ...]:
     chosen = _SMOKE_COMPILED_DTYPES.get(op.name, "float32")
-    if "compiled" not in kind:
-        return tuple(dict.fromkeys((*usual[:1], chosen))) if kind & _FAMILIES else _SMOKE_EAGER_DTYPES
-    if "nonfinite" in kind:
+    if not compiled:
+        return tuple(dict.fromkeys((*usual[:1], chosen))) if subject in _FAMILIES else _SMOKE_EAGER_DTYPES
+    if subject is Subject.NONFINITE:
         return ("float32",) if op.name in ("tanh", "amax") else ()
-    if "gradients" in kind:
+    if subject is Subject.GRADIENTS:
         return ("float32",) if op.name in _SMOKE_WITH_GRADIENTS else ()
     return dtypes.FLOATS if op.name == "tanh" else (chosen,)
 
 
-def _compiled_dtypes(op: Operator, kind: set[str], usual: tuple[str, ...]) -> tuple[str, ...]:
-    """A compile costs as much as a hundred eager tests, so the standard level chooses. --npu-dtype overrides this."""
-    if "gradients" in kind:
+def _compiled_dtypes(op: Operator, subject: Subject, usual: tuple[str, ...]) -> tuple[str, ...]:
+    """A compile costs far more than an eager test, so the standard level takes few dtypes. --npu-dtype overrides it."""
+    if subject is Subject.GRADIENTS:
         is_trained = op.name in _SMOKE or op.is_reduction or op.name.startswith("nn.functional.")
         return usual[: 3 if op.name in _SMOKE_WITH_GRADIENTS else int(is_trained)]
-    if op.name in _SMOKE and "nonfinite" not in kind:
-        return (*usual[:3], _in_turn(op, usual[3:]))
-    if "nonfinite" in kind or not (op.arity or op.is_reduction):
+    if op.name in _SMOKE and subject is not Subject.NONFINITE:
+        return (*usual[:3], _one_of(op, usual[3:]))
+    if subject is Subject.NONFINITE or not (op.arity or op.is_reduction):
         return usual[:1]
-    return usual[0], _in_turn(op, usual[1:])
+    return usual[0], _one_of(op, usual[1:])
 
 
-def _in_turn(op: Operator, names: tuple[str, ...]) -> str:
+def _one_of(op: Operator, names: tuple[str, ...]) -> str:
     """One of the names, which differs between operators and not between runs."""
     return names[zlib.crc32(op.name.encode()) % len(names)] if names else ""
 

@@ -9,13 +9,10 @@ import pytest
 import torch
 from hypothesis.strategies import SearchStrategy
 
-from npu_conformance import strategies
-from npu_conformance.check.property_search import Search
+from npu_conformance import Search, Target, formats, strategies
 from npu_conformance.dtypes import dtype_name
-from npu_conformance.strategies.drawing import KINDS
-from npu_conformance.targets import Target
-from npu_conformance.targets.ascend import formats as ascend_formats
-from pytest_npu.settings import npu_settings
+from npu_conformance.strategies import KINDS
+from pytest_npu import npu_settings
 
 EXAMPLES = {"smoke": 10, "standard": 25, "full": 200}
 
@@ -29,9 +26,9 @@ def palette_for(pytestconfig: pytest.Config, npu_target: Target) -> Palette:
 
 
 def private_formats_allowed() -> contextlib.AbstractContextManager[None]:
-    if limit := ascend_formats.limit():
+    if limit := formats.limit():
         pytest.skip(limit)
-    return ascend_formats.allowed()
+    return formats.allowed()
 
 
 class Palette:

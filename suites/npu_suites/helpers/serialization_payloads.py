@@ -80,4 +80,4 @@ PAYLOADS = {
         floats_only=True,
     ),
 }
-REMADE = {how.replace("-", "_"): _remade(how) for how in draw.recipes.REMAKES}
+REMADE = {how.replace("-", "_"): _remade(how) for how in draw.REMAKES}

@@ -13,8 +13,7 @@ from typing import Any
 
 import torch
 
-from npu_conformance.check.round_trip import Snapshot, parts, require_same, snapshot
-from npu_conformance.execute.inputs import CPU, storage_identity
+from npu_conformance import CPU, Snapshot, require_same, round_trip, snapshot, storage_identity
 from npu_conformance.strategies import Recipe
 
 
@@ -151,4 +150,4 @@ def check_trip(route: Route, recipe: Recipe, home: torch.device, card: torch.dev
 
 
 def _storages(value: Any) -> set[tuple[torch.device, int] | None]:
-    return {storage_identity(part) for _, part in parts(value) if isinstance(part, torch.Tensor)} - {None}
+    return {storage_identity(part) for _, part in round_trip.parts(value) if isinstance(part, torch.Tensor)} - {None}

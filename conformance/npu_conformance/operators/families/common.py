@@ -1,10 +1,9 @@
-"""What every family needs: a copy of a case with other tensors, and the CPU's word on whether it is a valid call."""
+"""Helpers of all input families: copying a case with other tensors, and asking the CPU whether a call is valid."""
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -12,6 +11,7 @@ from torch import Tensor
 
 from npu_conformance.cases import Case, named_tensors
 from npu_conformance.execute.inputs import CPU, Placement, place_arguments
+from npu_conformance.torch_internals.eager import uninitialised_memory_as_nan
 from npu_conformance.utils.trees import map_leaves, named_leaves
 
 
@@ -51,10 +51,10 @@ def elements(case: Case) -> int:
 
 
 def cpu_outputs(case: Case) -> list[Tensor] | None:
-    """None if the CPU refuses the call. A family proposes, and so needs to know no operator's rules of shape."""
+    """The outputs on the CPU, or None for an invalid call. With this, a family needs no shape rules of operators."""
     try:
         args, kwargs = place_arguments(case, Placement(CPU))
-        with _unwritten_memory_as_nan():
+        with uninitialised_memory_as_nan():  # on an unusual input, a CPU kernel may not write its output
             returned = case.function(*args, **kwargs)
         if returned is NotImplemented:  # how a method such as __rsub__ refuses
             return None
@@ -64,17 +64,6 @@ def cpu_outputs(case: Case) -> list[Tensor] | None:
         return [output.detach() for output in outputs]
     except Exception:
         return None
-
-
-@contextlib.contextmanager
-def _unwritten_memory_as_nan() -> Iterator[None]:
-    """On an unusual input a CPU kernel may leave its output unwritten, and so give no reference."""
-    before = torch.are_deterministic_algorithms_enabled(), torch.is_deterministic_algorithms_warn_only_enabled()
-    torch._C._set_deterministic_algorithms(True, warn_only=True)  # the public function imports Inductor
-    try:
-        yield
-    finally:
-        torch._C._set_deterministic_algorithms(before[0], warn_only=before[1])
 
 
 def is_ordinary(case: Case) -> bool:

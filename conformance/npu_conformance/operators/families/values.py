@@ -44,27 +44,28 @@ _INTEGERS: dict[str, _Change] = {
     "all positive": lambda x: x.abs() + 1,
     "all negative": lambda x: -x.abs() - 1,
     "ties": lambda x: x % 2,
-    "beyond float precision": _beyond_float_precision,
-    "integer limits": _limits,
 }
+_LARGE_INTEGERS: dict[str, _Change] = {"beyond float precision": _beyond_float_precision, "integer limits": _limits}
 _BOOLEANS: dict[str, _Change] = {"all true": torch.ones_like, "all false": torch.zeros_like}
 
 
-def _planting(value: float, position: int) -> _Change:
-    def plant(tensor: Tensor) -> Tensor:
+def _inserting(value: float, position: int) -> _Change:
+    def insert(tensor: Tensor) -> Tensor:
         flat = tensor.flatten().clone()
         flat[position * (len(flat) - 1) // 2] = value
         return flat.view(tensor.shape)
 
-    return plant
+    return insert
 
 
-_NONFINITE: dict[str, _Change] = {
-    "NaN first": _planting(math.nan, 0),
-    "NaN in the middle": _planting(math.nan, 1),
-    "NaN last": _planting(math.nan, 2),
-    "an infinity": _planting(math.inf, 1),
-    "minus infinity": _planting(-math.inf, 1),
+_NANS: dict[str, _Change] = {
+    "NaN first": _inserting(math.nan, 0),
+    "NaN in the middle": _inserting(math.nan, 1),
+    "NaN last": _inserting(math.nan, 2),
+}
+_INFINITIES: dict[str, _Change] = {
+    "an infinity": _inserting(math.inf, 1),
+    "minus infinity": _inserting(-math.inf, 1),
     "minus infinity throughout": lambda x: torch.full_like(x, -math.inf),
 }
 _SUBNORMAL: dict[str, _Change] = {"subnormal": lambda x: x.clamp(-9, 9) / 16 * torch.finfo(x.dtype).smallest_normal}
@@ -98,11 +99,11 @@ def with_each_kind_of_value(case: Case, integer_limits: bool) -> Iterator[Case]:
         return _variants(case, {name: _FLOATS[name] for name in ("very small", "very large")})
     if dtype.is_floating_point or dtype == torch.bool:
         return _variants(case, _BOOLEANS if dtype == torch.bool else _FLOATS)
-    return _variants(case, dict(list(_INTEGERS.items())[: None if integer_limits else 3]))
+    return _variants(case, _INTEGERS | _LARGE_INTEGERS if integer_limits else _INTEGERS)
 
 
 def with_nonfinite_values(case: Case, infinities: bool) -> Iterator[Case]:
-    changes = {name: change for name, change in _NONFINITE.items() if infinities or "NaN" in name}
+    changes = _NANS | _INFINITIES if infinities else _NANS
     return _variants(case, changes if _dtype(case).is_floating_point else {})
 
 
@@ -111,7 +112,7 @@ def with_subnormal_values(case: Case) -> Iterator[Case]:
 
 
 def with_other_values(cases: list[Case], redrawn: list[Case]) -> list[list[Case]]:
-    """Each case, then its namesake in `redrawn` if one compiled graph serves both, and otherwise itself again."""
+    """Pair each case with the redrawn case of the same name if one graph serves both, and otherwise with itself."""
     others = {case.name: case for case in redrawn}
     return [
         [case, dataclasses.replace(other, name=f"{case.name} with other values")]

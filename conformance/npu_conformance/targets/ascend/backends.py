@@ -9,6 +9,8 @@ import sys
 from pathlib import Path
 
 from npu_conformance.targets.ascend.installation.wheel import BACKEND_OPTION, BACKEND_VARIABLE, DEFAULT_BACKEND, Wheel
+from npu_conformance.torch_internals.inductor import loaded_setting
+from npu_reports.names import backend_name
 
 TRITON = "triton"
 INDUCTOR = "inductor"
@@ -18,15 +20,11 @@ def wheel_name(backend: str) -> str:
     return DEFAULT_BACKEND if backend == TRITON else backend
 
 
-def our_name(backend: str) -> str:
-    return TRITON if backend == DEFAULT_BACKEND else backend
-
-
 def backend_in_effect(wheel: Wheel) -> str:
     """The code generator that a plain `torch.compile` uses in this process."""
-    configured = getattr(sys.modules.get("torch._inductor.config"), BACKEND_OPTION, None)
+    configured = loaded_setting(BACKEND_OPTION)
     name = os.environ.get(BACKEND_VARIABLE) if configured in (None, "", DEFAULT_BACKEND) else configured
-    return our_name(name) if name is not None and name in wheel.backends else TRITON
+    return backend_name(name) if name is not None and name in wheel.backends else TRITON
 
 
 def ignored_choice(wheel: Wheel) -> str | None:
@@ -42,7 +40,7 @@ def ignored_choice(wheel: Wheel) -> str | None:
 
 def survey_backends(wheel: Wheel) -> dict[str, str]:
     """Each code generator under our name, with what its toolchain lacks."""
-    backends = {name: ", ".join(_missing_tools(name)) for name in map(our_name, wheel.backends)}
+    backends = {name: ", ".join(_missing_tools(name)) for name in map(backend_name, wheel.backends)}
     if backends:
         backends[INDUCTOR] = backends[backend_in_effect(wheel)]
     return backends
@@ -50,22 +48,25 @@ def survey_backends(wheel: Wheel) -> dict[str, str]:
 
 def _missing_tools(backend: str) -> list[str]:
     if backend == "ascendc":
-        gaps = [_absent("autofuse", "CANN's autofuse Python package"), None if shutil.which("g++") else "g++"]
+        missing = [_absent("autofuse", "CANN's autofuse Python package"), None if shutil.which("g++") else "g++"]
     elif backend in (TRITON, "triton_experimental"):
-        gaps = [_triton_gap(for_ascend=True)]
+        missing = [_triton_problem(for_ascend=True)]
     elif backend in ("mlir", "dvm"):
         # They write no Triton, but Inductor's scheduler refuses a GPU-like device unless some Triton imports.
-        gaps = [_absent("torch_mlir", "torch_mlir") if backend == "mlir" else None, _triton_gap(for_ascend=False)]
+        missing = [
+            _absent("torch_mlir", "torch_mlir") if backend == "mlir" else None,
+            _triton_problem(for_ascend=False),
+        ]
     else:
-        gaps = []
-    return [gap for gap in gaps if gap]
+        missing = []
+    return list(filter(None, missing))
 
 
 def _absent(package: str, description: str) -> str | None:
     return None if importlib.util.find_spec(package) else description
 
 
-def _triton_gap(for_ascend: bool) -> str | None:
+def _triton_problem(for_ascend: bool) -> str | None:
     """triton-ascend installs as `triton`, as does the stock package, which cannot compile for Ascend."""
     spec = importlib.util.find_spec("triton")
     if spec is None:

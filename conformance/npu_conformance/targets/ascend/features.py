@@ -1,4 +1,4 @@
-"""What only some wheels and chips promise. Version numbers do not tell: a newer line can lack what an older one has.
+"""Features that only some wheels and chips have. A newer release line can lack what an older one has.
 
 No feature is recognised by the behaviour that a suite checks, so a wheel in which that is broken fails and never skips.
 """
@@ -8,13 +8,23 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from npu_conformance.errors import OutsideLimits
+from npu_conformance.errors import CheckFailed, OutsideLimits
 from npu_conformance.targets.ascend import backends, runtime
 from npu_conformance.targets.ascend.installation.wheel import Wheel
 from npu_conformance.targets.ascend.target import AscendTarget
 from npu_conformance.targets.base import Target
+from npu_reports.outcomes import Outcome
 
 _FIRST_A2, _ATLAS_310B = 220, range(240, 250)
+KNOWN_RELEASES = "2.7.1 to 2.14.0"
+_EARLIEST = "2.7.1.post2 2.8.0.post2 2.9.0"
+_BEFORE_LAZY = "2.7.1.post10 2.8.0.post5 2.9.0.post8 2.9.1 2.10.0.post6 2.11.0.post2 2.12.0.post2"
+_WITHOUT = {
+    "mlir": _EARLIEST,
+    "dvm": f"{_EARLIEST} 2.10.0.post2 2.11.0.post2 2.12.0.post2",
+    "ascendc": f"{_BEFORE_LAZY} 2.7.1.post11",
+    "triton_experimental": "2.7.1.post11 2.8.0.post5 2.9.0.post9 2.9.1 2.10.0.post7 2.11.0.post3 2.12.0.post3",
+}
 
 
 @dataclass(frozen=True)
@@ -38,12 +48,26 @@ def has(target: Target, feature: Feature) -> bool:
     return wheel is not None and feature.is_in(wheel)
 
 
-def _mentions(file: str, text: str) -> Callable[[Wheel], bool]:
-    def is_in(wheel: Wheel) -> bool:
-        path = wheel.folder / file
-        return path.is_file() and text.encode() in path.read_bytes()
+def _in_source(name: str, where: str, is_found: Callable[[Wheel], bool], absent_until: str = "") -> Feature:
+    """A feature that is found by reading the source. Not finding it proves nothing, as the code may be renamed.
 
-    return is_in
+    So a test skips only on a release that is known to lack it. `absent_until` has the last one of each release line.
+    """
+
+    def is_in(wheel: Wheel) -> bool:
+        if (found := is_found(wheel)) or any(map(wheel.is_release_until, absent_until.split())):
+            return found
+        raise CheckFailed(
+            Outcome.FAIL,
+            f"pytest-npu cannot tell whether torch_npu {wheel.version} has the {name}: it did not find {where}. It "
+            f"recognises the releases from {KNOWN_RELEASES}. If this wheel lacks the feature, list the test as `skip`.",
+        )
+
+    return Feature(name, is_in)
+
+
+def _with_text(name: str, file: str, text: str, absent_until: str = "") -> Feature:
+    return _in_source(name, f"{text!r} in torch_npu/{file}", lambda wheel: text in wheel.source(file), absent_until)
 
 
 def _is_a2_or_later(wheel: Wheel) -> bool:
@@ -52,11 +76,17 @@ def _is_a2_or_later(wheel: Wheel) -> bool:
 
 
 def backend(name: str) -> Feature:
-    return Feature(f"{name} backend", lambda wheel: backends.wheel_name(name) in wheel.backends)
+    def is_listed(wheel: Wheel) -> bool:
+        return backends.wheel_name(name) in wheel.backends
+
+    return _in_source(f"{name} backend", "it in torch_npu/_inductor/__init__.py", is_listed, _WITHOUT.get(name, ""))
 
 
 def toolchain(name: str) -> Feature:
-    return Feature(f"toolchain for {name}", lambda wheel: backends.survey_backends(wheel).get(name) == "")
+    def is_in(wheel: Wheel) -> bool:
+        return backend(name).is_in(wheel) and not backends.survey_backends(wheel)[name]
+
+    return Feature(f"toolchain for {name}", is_in)
 
 
 def operator(name: str) -> Feature:
@@ -69,16 +99,29 @@ def operator(name: str) -> Feature:
 
 
 PACKAGE = Feature("package", lambda wheel: True)
-AUTOLOAD = Feature("autoload entry point", _mentions("__init__.py", "def _autoload"))
-BACKEND_OPTION = Feature("npu_backend option", lambda wheel: wheel.takes_backend_option)
-LAZY_SET_UP = Feature("lazy compiler set-up", _mentions("utils/_dynamo.py", "def _lazy_dynamo_setup"))
-SHAPE_HANDLING = Feature("enable_shape_handling option", _mentions("utils/_dynamo.py", '"enable_shape_handling"'))
-DETERMINISTIC_LEVELS = Feature("set_deterministic_level", _mentions("npu/__init__.py", "def set_deterministic_level"))
-DETERMINISTIC_GUARD = Feature("guard on the deterministic level", _mentions("dynamo/_deterministic_guard.py", "def "))
-COMPATIBLE_KERNELS = Feature("switch to compatible kernels", _mentions("npu/__init__.py", "USE_COMPATIBLE_IMPL"))
 FUSED_KERNELS = Feature("fused kernels of Atlas A2 and later", _is_a2_or_later)
 GRAPH_CAPTURE = Feature("graph capture", lambda wheel: hasattr(runtime.load(), "NPUGraph") and _is_a2_or_later(wheel))
-GRAPH_UPDATES = Feature("updates of compiled graphs", _mentions("npu/_graph_tree.py", "aclgraph_update_plan"))
-# Ascend's own test of key reuse is one of ascendc's, and the two came together.
-GRAPH_KEY_REUSE = Feature("reuse of graph keys", backend("ascendc").is_in)
-DEFERRED_GRAPH_UPDATES = Feature("deferred graph updates", _mentions("npu/_graph_tree.py", "defer_aclgraph_update"))
+GRAPH_KEY_REUSE = Feature("reuse of graph keys", backend("ascendc").is_in)  # the two were released together
+AUTOLOAD = _with_text("autoload entry point", "__init__.py", "def _autoload")
+BACKEND_OPTION = _in_source(
+    "npu_backend option", "it in torch_npu/utils/_dynamo.py", lambda wheel: wheel.takes_backend_option, _EARLIEST
+)
+LAZY_SET_UP = _with_text("lazy compiler set-up", "utils/_dynamo.py", "def _lazy_dynamo_setup", _BEFORE_LAZY)
+SHAPE_HANDLING = _with_text(
+    "enable_shape_handling option",
+    "utils/_dynamo.py",
+    '"enable_shape_handling"',
+    "2.7.1 2.8.0.post5 2.9.0.post4 2.9.1 2.10.0.post6 2.11.0.post3 2.12.0.post3",
+)
+DETERMINISTIC_LEVELS = _with_text("deterministic level", "npu/__init__.py", "def set_deterministic_level", _EARLIEST)
+DETERMINISTIC_GUARD = _with_text("deterministic guard", "dynamo/_deterministic_guard.py", "def ", _BEFORE_LAZY)
+COMPATIBLE_KERNELS = _with_text("switch to compatible kernels", "npu/__init__.py", "USE_COMPATIBLE_IMPL", _EARLIEST)
+GRAPH_UPDATES = _with_text(
+    "updates of compiled graphs",
+    "npu/_graph_tree.py",
+    "aclgraph_update_plan",
+    "2.7.1.post6 2.8.0.post5 2.9.0.post4 2.9.1 2.10.0.post2",
+)
+DEFERRED_GRAPH_UPDATES = _with_text(
+    "deferred graph updates", "npu/_graph_tree.py", "defer_aclgraph_update", f"{_WITHOUT['ascendc']} 2.13.0 2.14.0"
+)

@@ -10,6 +10,8 @@ from typing import Any
 
 import torch
 
+from npu_conformance.torch_internals.eager import typed_storage
+
 # The tiled formats, by name: their number, and the rank of the tensors that they are for.
 FORMATS = {"FRACTAL_NZ": (29, 2), "NC1HWC0": (3, 4), "FRACTAL_Z": (4, 4), "NDC1HWC0": (32, 5)}
 _BASE_FORMATS = (0, 1, 2, 27, 30)
@@ -71,5 +73,5 @@ class SavedByOldRelease:
         tensor = self._tensor
         layout = tensor.storage_offset(), tuple(tensor.shape), tensor.stride()
         hooks: OrderedDict[int, Any] = OrderedDict()
-        arguments = tensor._typed_storage(), *layout, tensor.requires_grad, hooks, False
+        arguments = typed_storage(tensor), *layout, tensor.requires_grad, hooks, False
         return _torch_npu().utils.storage._rebuild_npu_tensor, arguments

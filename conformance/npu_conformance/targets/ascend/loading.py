@@ -7,7 +7,9 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from npu_conformance.targets.ascend.backends import wheel_name
 from npu_conformance.targets.ascend.installation.wheel import BACKEND_OPTION, BACKEND_VARIABLE
+from npu_conformance.torch_internals import inductor
 
 AUTOLOAD_VARIABLE = "TORCH_DEVICE_BACKEND_AUTOLOAD"
 PACKAGE = "torch_npu._inductor"
@@ -38,9 +40,9 @@ def _state() -> dict[str, Any]:
 
 
 def compile_once(backend: str, options: dict[str, Any] | None = None, fails: str = "") -> dict[str, Any]:
-    """The state at each stage of a first compile, with Inductor proper replaced by a function that compiles nothing.
+    """The state at each stage of a first compile, with Inductor replaced by a function that compiles nothing.
 
-    `backend` is torch_npu's name for it. `fails` plants an error in "loading" or in "compiling".
+    `fails` plants an error in "loading" or in "compiling".
     """
     import torch
 
@@ -56,12 +58,9 @@ def compile_once(backend: str, options: dict[str, Any] | None = None, fails: str
         return graph.forward
 
     sys.meta_path.insert(0, _ImportWatch(lambda: reach("loading")))
-    compiled = torch.compile(_double, options={BACKEND_OPTION: backend, **(options or {})})
+    compiled = torch.compile(_double, options={BACKEND_OPTION: wheel_name(backend), **(options or {})})
     reach("wrapped")
-
-    import torch._inductor.compile_fx
-
-    torch._inductor.compile_fx.compile_fx = compile_nothing  # type: ignore[assignment]
+    inductor.replace_compiler(compile_nothing)
     try:
         compiled(torch.ones(4, 4).to("npu"))
     except Exception as error:
@@ -79,13 +78,7 @@ def _double(x: Any) -> Any:
 def worker_after_first_compile(backend: str) -> dict[str, bool]:
     """What one of Inductor's compile workers knows of the NPU, in a process that used the card before compiling."""
     compile_once(backend)
-
-    from torch._inductor.async_compile import AsyncCompile
-
-    pool: Any = AsyncCompile.process_pool()
-    if hasattr(pool, "wakeup"):  # an idle pool has no workers
-        pool.wakeup()
-    return dict(pool.submit(_npu_state).result())
+    return dict(inductor.call_in_compile_worker(_npu_state))
 
 
 def _npu_state() -> dict[str, bool]:

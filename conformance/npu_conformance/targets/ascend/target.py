@@ -17,6 +17,7 @@ from npu_conformance.targets.ascend.survey import look
 from npu_conformance.targets.base import ASCEND_BACKENDS, Survey, Target, inductor_arguments
 from npu_conformance.targets.child_survey import survey_in_child
 from npu_conformance.targets.torch_build import torch_version
+from npu_reports.names import backend_name
 
 if TYPE_CHECKING:
     import torch
@@ -76,7 +77,7 @@ class AscendTarget(Target):
 
         wheel, name = self._wheel, backends.wheel_name(backend)
         if name not in wheel.backends:
-            raise SetupError(_no_such_backend(backend, wheel.version, list(map(backends.our_name, wheel.backends))))
+            raise SetupError(_no_such_backend(backend, wheel.version, list(map(backend_name, wheel.backends))))
         option_decides = wheel.takes_backend_option and backend != backends.TRITON
         if not option_decides and (other := backends.backend_in_effect(wheel)) != backend:
             raise SetupError(

@@ -1,6 +1,6 @@
 """What the installed torch_npu offers, read from its source files.
 
-Importing it would not do: the import fails on a broken machine, and `torch_npu._inductor` loads a backend for good.
+It is not imported: that fails on a broken machine, and `torch_npu._inductor` loads a backend permanently.
 """
 
 from __future__ import annotations
@@ -13,6 +13,8 @@ import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
+
+from packaging.version import Version
 
 BACKEND_VARIABLE = "TORCHINDUCTOR_NPU_BACKEND"
 BACKEND_OPTION = "npu_backend"
@@ -31,13 +33,13 @@ class Wheel:
 
     @functools.cached_property
     def version(self) -> str | None:
-        found = re.search(r"""^__version__\s*=\s*['"](.+?)['"]""", self._source("version.py"), re.MULTILINE)
+        found = re.search(r"""^__version__\s*=\s*['"](.+?)['"]""", self.source("version.py"), re.MULTILINE)
         return found.group(1) if found else None
 
     @functools.cached_property
     def backends(self) -> tuple[str, ...]:
         """The Inductor code generators that it can load, under its own names."""
-        source = self._source("_inductor/__init__.py")
+        source = self.source("_inductor/__init__.py")
         if not source:
             return ()
         module = ast.parse(source)
@@ -47,7 +49,12 @@ class Wheel:
     @functools.cached_property
     def takes_backend_option(self) -> bool:
         """Whether `torch.compile` accepts `options={"npu_backend": ...}`."""
-        return re.search(rf"""['"]{BACKEND_OPTION}['"]""", self._source("utils/_dynamo.py")) is not None
+        return re.search(rf"""['"]{BACKEND_OPTION}['"]""", self.source("utils/_dynamo.py")) is not None
+
+    def is_release_until(self, last: str) -> bool:
+        """Whether this is `last`, or an earlier post-release with the same three numbers."""
+        found = re.match(r"\d+\.\d+\.\d+(\.post\d+)?", self.version or "")
+        return found is not None and Version(Version(last).base_version) <= Version(found[0]) <= Version(last)
 
     def fingerprint(self) -> str:
         """A digest of every file. A maintainer's build, or a wheel with one line edited, has the release's version."""
@@ -58,7 +65,7 @@ class Wheel:
                 digest.update(os.fsencode(path.relative_to(self.folder)) + hashlib.sha256(path.read_bytes()).digest())
         return digest.hexdigest()[:12]
 
-    def _source(self, name: str) -> str:
+    def source(self, name: str) -> str:
         path = self.folder / name
         return path.read_text(encoding="utf-8-sig") if path.is_file() else ""
 

@@ -1,0 +1,62 @@
+"""Private names of eager mode: the dispatcher, global switches and PyTorch's test databases."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+OPERATOR_TYPES = (torch._ops.OpOverload, torch._ops.OpOverloadPacket)
+FUNCTION_MODULES = (torch, torch.nn.functional, torch._C._nn, torch._C)
+
+
+class EagerDispatchMode(TorchDispatchMode):
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # skipping would import Dynamo into a run that compiles nothing
+
+
+def computes_new_values(operator: Any) -> bool:
+    """False for views, casts and in-place operators."""
+    return not (operator.is_view or operator._schema.is_mutable or operator.overloadpacket is torch.ops.aten._to_copy)
+
+
+def decomposition_of(operator: Any) -> Callable[..., Any] | None:
+    return torch._decomp.decomposition_table.get(operator)
+
+
+@contextlib.contextmanager
+def mkldnn_disabled() -> Iterator[None]:
+    enabled = torch._C._get_mkldnn_enabled()
+    torch._C._set_mkldnn_enabled(False)  # PyTorch's test helpers freeze the public flag
+    try:
+        yield
+    finally:
+        torch._C._set_mkldnn_enabled(enabled)
+
+
+@contextlib.contextmanager
+def uninitialised_memory_as_nan() -> Iterator[None]:
+    before = torch.are_deterministic_algorithms_enabled(), torch.is_deterministic_algorithms_warn_only_enabled()
+    torch._C._set_deterministic_algorithms(True, warn_only=True)  # the public function imports Inductor
+    try:
+        yield
+    finally:
+        torch._C._set_deterministic_algorithms(before[0], warn_only=before[1])
+
+
+def typed_storage(tensor: torch.Tensor) -> Any:
+    return tensor._typed_storage()
+
+
+def op_db() -> list[Any]:
+    from torch.testing._internal.common_methods_invocations import op_db
+
+    return op_db
+
+
+def module_db() -> list[Any]:
+    from torch.testing._internal.common_modules import module_db
+
+    return module_db

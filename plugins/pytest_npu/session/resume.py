@@ -1,0 +1,37 @@
+"""`--npu-resume`: reads the journal of an earlier run, and checks that this run can continue it."""
+
+import dataclasses
+from pathlib import Path
+
+import pytest
+
+from npu_reports.errors import ReportError
+from npu_reports.journal import read_journal
+from npu_reports.outcomes import Outcome
+from npu_reports.records import Run, RunInfo
+from npu_reports.utils.text import some_of
+
+
+def run_to_resume(journal: Path, info: RunInfo) -> Run | None:
+    if not journal.exists():
+        return None
+    try:
+        earlier = read_journal(journal)
+    except ReportError as error:
+        raise pytest.UsageError(f"--npu-resume: {error}") from error
+    was, now = _identity(earlier.info), _identity(info)
+    if changed := [f"{key} was {was.get(key)}, is {now.get(key)}" for key in was | now if was.get(key) != now.get(key)]:
+        raise pytest.UsageError(f"--npu-resume: {journal} is from another configuration: {'; '.join(changed)}.")
+    results = {test: each for test, each in earlier.results.items() if each.outcome is not Outcome.NOT_RUN}
+    return dataclasses.replace(earlier, results=results, problems=[], notices=[], finished=False)
+
+
+def require_same_tests(journal: Path, earlier: Run, selected: list[str]) -> None:
+    if earlier.selected and (changed := sorted(set(earlier.selected) ^ set(selected))):
+        raise pytest.UsageError(
+            f"--npu-resume: {journal} is from another selection of tests. Only one of the two has {some_of(changed)}."
+        )
+
+
+def _identity(info: RunInfo) -> dict[str, object]:
+    return {**info.environment, **info.configuration, "shard": info.shard_text or "none"}

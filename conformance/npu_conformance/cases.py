@@ -1,7 +1,5 @@
 """A case is one call to be checked."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,6 +12,8 @@ from npu_conformance.utils.trees import named_leaves
 
 @dataclass(eq=False)
 class Case:
+    """One call to check: a function, its arguments, and how to compare its outputs. The arguments are never changed."""
+
     name: str
     function: Callable[..., Any]
     args: tuple[Any, ...]

@@ -1,7 +1,5 @@
 """Names of dtypes. They are plain text, so that options can be checked without loading torch."""
 
-from __future__ import annotations
-
 from npu_conformance.errors import unknown_choice
 
 FLOATS = ("float32", "float16", "bfloat16")

@@ -1,7 +1,5 @@
 """The library's exceptions, and helpers for their messages."""
 
-from __future__ import annotations
-
 import difflib
 import unittest
 from collections.abc import Iterable

@@ -4,8 +4,6 @@ Each computes in float32, or in float64 if its inputs are, and rounds its result
 and results that the documentation leaves open are left out. In every mask, True means masked out.
 """
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """python -m npu_emulator [options] -- COMMAND: runs a command whose Python then has torch_npu on the emulator."""
 
-from __future__ import annotations
-
 import argparse
 import os
 import sys

@@ -4,8 +4,6 @@ Each one is appended to the file that NPU_EMULATOR_GAPS names, by the C runtime,
 known even where the error was caught: by torch_npu, or by a test that expects a RuntimeError.
 """
 
-from __future__ import annotations
-
 import os
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""torch.autocast("npu"). The lists are short ones in the spirit of CUDA's, not torch_npu's."""
+"""torch.autocast("npu"). The lists are a short form of CUDA's, not torch_npu's."""
 
 from collections.abc import Callable
 from typing import Any

@@ -22,7 +22,7 @@ SUPPORTED_TORCH = ("2.13", "2.14")
 _SOURCES = Path(__file__).with_name("csrc")
 # Every supported torch wheel uses the C++11 ABI, which is the compilers' default.
 _FLAGS = ("-std=c++20", "-O1", "-DNDEBUG", "-shared", "-fPIC", "-fvisibility=hidden", "-w")
-_WAY_OUT = "--npu-target=cpu needs no extension."
+_ALTERNATIVE = "--npu-target=cpu needs no extension."
 
 
 def cache_folder() -> Path:
@@ -126,7 +126,7 @@ def _describe_failure(command: list[str], result: subprocess.CompletedProcess[st
     errors = [line for line in lines if "error" in line] or lines
     return "\n".join(
         [
-            f"The simulator's extension did not build against torch {version}. {cause} {_WAY_OUT}",
+            f"The simulator's extension did not build against torch {version}. {cause} {_ALTERNATIVE}",
             f"$ {shlex.join(command)}",
             *errors[:10],
             f"(exit status {result.returncode})",

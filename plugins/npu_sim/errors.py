@@ -2,4 +2,4 @@
 
 
 class SimulatorError(RuntimeError):
-    """The simulator cannot do what was asked. The message names the cause and is fit to show to a user."""
+    """The simulator cannot do what was asked. The message names the cause and can be shown to a user."""

@@ -8,7 +8,7 @@ from torch import accelerator
 
 from npu_sim import native
 from npu_sim.compiler.launch import KernelCompiler as _KernelCompiler  # noqa: F401  (generated code calls these two)
-from npu_sim.faults.compiled import note_spoiled_run as _note_spoiled_run  # noqa: F401
+from npu_sim.faults.compiled import note_faulty_run as _note_faulty_run  # noqa: F401
 
 DeviceLike = torch.device | str | int | None
 

@@ -1,7 +1,5 @@
 """Whether a run is one of ours. Any other run must behave as if the plugin were not installed."""
 
-from __future__ import annotations
-
 import importlib.util
 from pathlib import Path
 

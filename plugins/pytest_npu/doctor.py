@@ -1,7 +1,5 @@
 """`--npu-doctor`: what this machine has, and what is wrong with it."""
 
-from __future__ import annotations
-
 import os
 import platform
 

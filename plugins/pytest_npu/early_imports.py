@@ -1,7 +1,5 @@
 """Lets a conftest file import torch_npu on the emulator. Such a file is loaded long before the device starts."""
 
-from __future__ import annotations
-
 import pytest
 
 from npu_conformance.errors import SetupError

@@ -1,7 +1,5 @@
 """The command-line options. Each is also an ini key, with underscores."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import pytest

@@ -1,7 +1,5 @@
 """The entry point. Every pytest run loads this module, so it declares names and imports the rest only on demand."""
 
-from __future__ import annotations
-
 from collections.abc import Generator
 
 import pytest

@@ -1,7 +1,5 @@
 """The test that a run gains for each backend that its selected tests use."""
 
-from __future__ import annotations
-
 from npu_conformance.check.checker import Checker
 from npu_conformance.check.preflight import check_backend
 

@@ -1,7 +1,5 @@
 """Every use of pytest's private names. `private_names.py` checks that they exist."""
 
-from __future__ import annotations
-
 import os
 import sys
 from collections.abc import Callable

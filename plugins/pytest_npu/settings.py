@@ -26,6 +26,8 @@ D = TypeVar("D")
 
 @dataclass(frozen=True)
 class Settings:
+    """The --npu-* options. `npu_settings(config)` returns them, and they do not change during a run."""
+
     target: str
     backends: tuple[str, ...]
     dtypes: tuple[str, ...]  # empty if the run is not narrowed

@@ -1,7 +1,5 @@
 """The `npu-report` command. It exits with 0, with 1 for a finding, or with 2 where it could not do its job."""
 
-from __future__ import annotations
-
 import argparse
 import io
 import os
@@ -56,11 +54,7 @@ def _declare_merge(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("runs", nargs="+", type=Path, metavar="RUN", help=_RUN)
     parser.add_argument("-o", "--output", required=True, type=Path, metavar="DIR", help="the merged report folder")
     parser.add_argument(
-        "--may-differ",
-        action="append",
-        default=[],
-        metavar="KEY",
-        help="accept runs that disagree on KEY, such as chip",
+        "--may-differ", action="append", default=[], metavar="KEY", help="accept runs that differ in KEY, such as chip"
     )
     parser.add_argument("--junit-properties", action="store_true", help="write properties for each JUnit test case")
     parser.set_defaults(command=_merge)
@@ -113,7 +107,7 @@ def _diff(options: argparse.Namespace) -> int:
             file.write(text.encode() + b"\n")
     else:
         _say(text)
-    return 1 if (diff.lost_ground if options.strict else diff.regressed) else 0
+    return 1 if (diff.got_worse if options.strict else diff.regressed) else 0
 
 
 def _declare_baseline(parser: argparse.ArgumentParser) -> None:
@@ -129,7 +123,7 @@ def _baseline(options: argparse.Namespace) -> int:
     update = write_baseline(load_run(options.run), options.output, reason=options.reason, per_chip=options.per_chip)
     _say(
         *(f"removed: {one_line(test)}" for test in update.removed),
-        *(f"cannot be listed, and still fails a run: {text}" for text in update.still_red),
+        *(f"cannot be listed, and still fails a run: {text}" for text in update.still_failing),
         f"{options.output}: {counted(len(update.added), 'test')} added, {len(update.removed):,} removed",
     )
     return 0
@@ -190,7 +184,7 @@ def _say(*lines: str) -> None:
     try:
         print(*lines, sep="\n", flush=True)
     except OSError as error:
-        # Python flushes again as it exits. After `| head` the exit status must still tell of a regression.
+        # Python flushes again as it exits. After `| head` the exit status must still report a regression.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         if not isinstance(error, BrokenPipeError):
             raise ReportError(f"cannot write to standard output: {error.strerror}") from error

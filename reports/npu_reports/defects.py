@@ -1,11 +1,8 @@
 """The known defects of torch_npu, from the shipped expectations, and the Markdown page that describes them."""
 
-from __future__ import annotations
-
 import functools
 import textwrap
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 from npu_reports.analysis.caveats import SILENT
 from npu_reports.expectations.matching import shipped_entries
@@ -53,67 +50,44 @@ pytest --pyargs npu_suites -m defects --npu-level=full --npu-backend=ascendc,tri
 _CONDITIONS_SHOWN = {"torch_npu": "torch_npu", "backend": "Backend", "chip": "Chip", "cann": "CANN"}
 
 
-@dataclass(frozen=True)
-class Defect:
-    """An entry that has a program. Further entries of the same defect repeat its reason."""
-
-    entry: Entry
-
-    @property
-    def name(self) -> str:
-        return self.entry.name
-
-    @property
-    def program(self) -> str:
-        return self.entry.program
-
-    @property
-    def outcomes(self) -> tuple[str, ...]:
-        return self.entry.outcomes
-
-    @property
-    def backends(self) -> tuple[str, ...]:
-        return self.entry.conditions.get("backend", ())
-
-    @property
-    def is_silent(self) -> bool:
-        return any(outcome in self.outcomes for outcome in SILENT)
-
-    @property
-    def area(self) -> str:
-        backends = [name for name in self.backends if name != "inductor"]
-        if len(backends) == 1:
-            return f"`{backends[0]}`"
-        is_compiled = backends or self.outcomes[0] in (Outcome.WRONG_COMPILED, Outcome.ERROR_COMPILED)
-        return "`torch.compile` with other or several backends" if is_compiled else "Eager mode"
-
-
 @functools.cache
-def shipped_defects() -> list[Defect]:
-    return [Defect(entry) for entry in shipped_entries() if entry.program]
+def shipped_defects() -> list[Entry]:
+    """The entries that have a program. Further entries of the same defect repeat its reason."""
+    return [entry for entry in shipped_entries() if entry.program]
 
 
-def defects_page(defects: Sequence[Defect]) -> str:
-    silent = sum(defect.is_silent for defect in defects)
+def defects_page(defects: Sequence[Entry]) -> str:
+    silent = sum(map(_is_silent, defects))
     parts = [_INTRODUCTION.format(total=counted(len(defects), "defect"), silent=silent, preamble=PROGRAM_PREAMBLE)]
-    for area in dict.fromkeys(defect.area for defect in defects):
+    for area in dict.fromkeys(map(_area, defects)):
         parts.append(f"## {area}\n")
-        ours = sorted((defect for defect in defects if defect.area == area), key=lambda defect: not defect.is_silent)
+        ours = sorted((defect for defect in defects if _area(defect) == area), key=_is_silent, reverse=True)
         parts += [part for defect in ours for part in _section(defect)]
     return "\n".join(parts)
 
 
-def _section(defect: Defect) -> Iterator[str]:
-    entry = defect.entry
-    facts = ["**Silent wrong result**" if defect.is_silent else f"Outcome: {', '.join(defect.outcomes)}"]
+def _is_silent(defect: Entry) -> bool:
+    return any(outcome in defect.outcomes for outcome in SILENT)
+
+
+def _area(defect: Entry) -> str:
+    backends = [name for name in defect.backends if name != "inductor"]
+    if len(backends) == 1:
+        return f"`{backends[0]}`"
+    is_compiled = backends or defect.outcomes[0] in (Outcome.WRONG_COMPILED, Outcome.ERROR_COMPILED)
+    return "`torch.compile` with other or several backends" if is_compiled else "Eager mode"
+
+
+def _section(defect: Entry) -> Iterator[str]:
+    facts = ["**Silent wrong result**" if _is_silent(defect) else f"Outcome: {', '.join(defect.outcomes)}"]
     for key, title in _CONDITIONS_SHOWN.items():
-        if key in entry.conditions:
-            facts.append(f"{title}: " + ", ".join(f"`{value}`" for value in entry.conditions[key]))
+        if key in defect.conditions:
+            facts.append(f"{title}: " + ", ".join(f"`{value}`" for value in defect.conditions[key]))
     yield f"### {defect.name}\n"
     yield _paragraph(". ".join(facts) + ".")
-    yield _paragraph(entry.reason)
+    yield _paragraph(defect.reason)
     yield f"```python\n{defect.program}\n```\n"
-    yield _paragraph(f"Cause: {entry.cause}")
+    yield _paragraph(f"Cause: {defect.cause}")
 
 
 def _paragraph(text: str) -> str:

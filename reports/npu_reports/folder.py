@@ -1,7 +1,5 @@
 """The report folder: what is in it, writing it, and reading a run back."""
 
-from __future__ import annotations
-
 import os
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """The one set of outcomes that the terminal, JUnit, the journal, expectations and HTML share."""
 
-from __future__ import annotations
-
 import enum
 
 

@@ -1,7 +1,5 @@
 """What a run records: its environment, and one result for each selected test."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 

@@ -1,7 +1,5 @@
 """What every report says of a run as a whole."""
 
-from __future__ import annotations
-
 import dataclasses
 
 from npu_reports.outcomes import SEVERITY, Outcome

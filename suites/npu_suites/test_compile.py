@@ -1,7 +1,5 @@
 """torch.compile beyond single operators: fusion, training, and calls whose shapes, scalars and aliasing change."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any

@@ -1,7 +1,5 @@
 """A hit in Inductor's FX graph cache gives back working code. The cache pickles tensor constants, device and all."""
 
-from __future__ import annotations
-
 import dataclasses
 from typing import Any
 

@@ -1,7 +1,5 @@
 """torch_npu's switches that change what is compiled: shape handling, the deterministic level, compatible kernels."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 
@@ -22,7 +20,7 @@ def dot_rows(x: Tensor, y: Tensor) -> Tensor:
     return (x * y).sum(-1)
 
 
-@pytest.mark.npu_fresh_process  # it patches Dynamo for good
+@pytest.mark.npu_fresh_process  # it patches Dynamo permanently
 @pytest.mark.parametrize(
     ("rule", "shapes", "gears_used"),
     [

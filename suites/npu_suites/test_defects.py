@@ -3,13 +3,11 @@
 The programs are in the shipped expectations. Each passes where its defect is absent.
 """
 
-from __future__ import annotations
-
 import pytest
 import torch
 
 from npu_conformance import CheckFailed, Outcome, Target, features, forget_compiled_code, with_root_cause
-from npu_reports.defects import PROGRAM_PREAMBLE, Defect, shipped_defects
+from npu_reports.defects import PROGRAM_PREAMBLE, Entry, shipped_defects
 from npu_suites.helpers.levels import full
 from pytest_npu import npu_settings
 
@@ -31,11 +29,11 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     metafunc.parametrize(("defect", "npu_backend"), pairs or [nothing])
 
 
-def test_eager(npu_target: Target, npu_device: torch.device, defect: Defect) -> None:
+def test_eager(npu_target: Target, npu_device: torch.device, defect: Entry) -> None:
     run_program(npu_target, npu_device, defect, Outcome.WRONG_EAGER, Outcome.ERROR_EAGER)
 
 
-def test_compiled(npu_target: Target, npu_device: torch.device, defect: Defect, npu_backend: str) -> None:
+def test_compiled(npu_target: Target, npu_device: torch.device, defect: Entry, npu_backend: str) -> None:
     """A plain `torch.compile` uses the backend that this worker was started for."""
     try:
         run_program(npu_target, npu_device, defect, Outcome.WRONG_COMPILED, Outcome.ERROR_COMPILED)
@@ -43,7 +41,7 @@ def test_compiled(npu_target: Target, npu_device: torch.device, defect: Defect, 
         forget_compiled_code()
 
 
-def run_program(target: Target, device: torch.device, defect: Defect, wrong: Outcome, raised: Outcome) -> None:
+def run_program(target: Target, device: torch.device, defect: Entry, wrong: Outcome, raised: Outcome) -> None:
     __tracebackhide__ = True
     features.require(target, features.PACKAGE)
     names: dict[str, object] = {"__name__": "program"}

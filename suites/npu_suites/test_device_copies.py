@@ -31,8 +31,9 @@ from npu_conformance import (
     whole_storage,
 )
 from npu_conformance.strategies import Dense, Layout, Values, View
+from npu_suites.helpers import properties
 from npu_suites.helpers.levels import standard
-from npu_suites.helpers.properties import Palette, palette_for, private_formats_allowed, search_for
+from npu_suites.helpers.properties import UsableValues, private_formats_allowed
 
 pytestmark = [pytest.mark.device, pytest.mark.filterwarnings("ignore:Casting complex values to real")]
 
@@ -44,8 +45,7 @@ MODES = [pytest.param(False, id="blocking"), pytest.param(True, id="non_blocking
 Ends = tuple[torch.device, torch.device]  # from, to
 
 
-search = pytest.fixture(search_for, name="search")
-palette = pytest.fixture(palette_for, name="palette")
+search, usable = properties.search, properties.usable  # fixtures
 
 
 @pytest.fixture(params=DIRECTIONS)
@@ -93,18 +93,18 @@ def copies(
 
 
 @pytest.mark.parametrize("non_blocking", MODES)
-def test_copy(search: Search, palette: Palette, npu_target: Target, ends: Ends, non_blocking: bool) -> None:
+def test_copy(search: Search, usable: UsableValues, npu_target: Target, ends: Ends, non_blocking: bool) -> None:
     """`copy_` keeps every bit, and leaves the source and the gaps in the destination alone."""
-    dtype = palette.dtypes()[0]
+    dtype = usable.dtypes()[0]
     telling = Copy(View(SLICED, Values(dtype)), View(TRANSPOSED, Values(dtype, seed=1)), non_blocking)
-    strategy = copies(palette.values(), non_blocking=non_blocking)
+    strategy = copies(usable.values(), non_blocking=non_blocking)
     search.for_all(strategy, partial(check_copy, npu_target, ends), always=[telling])
 
 
 @pytest.mark.parametrize("non_blocking", MODES)
-def test_casting_copy(search: Search, palette: Palette, npu_target: Target, ends: Ends, non_blocking: bool) -> None:
+def test_casting_copy(search: Search, usable: UsableValues, npu_target: Target, ends: Ends, non_blocking: bool) -> None:
     """A copy between dtypes and layouts rounds as the CPU does."""
-    strategy = copies(palette.values(kinds=ORDINARY), palette.dtypes(), non_blocking)
+    strategy = copies(usable.values(kinds=ORDINARY), usable.dtypes(), non_blocking)
     search.for_all(strategy, partial(check_copy, npu_target, ends))
 
 
@@ -146,11 +146,11 @@ def lazy_copies() -> Iterator[Any]:
 
 @pytest.mark.parametrize(("ends", "layouts", "lazy"), list(lazy_copies()), indirect=["ends"])
 def test_copy_of_lazy_views(
-    palette: Palette, npu_target: Target, ends: Ends, layouts: str, lazy: tuple[str, str]
+    usable: UsableValues, npu_target: Target, ends: Ends, layouts: str, lazy: tuple[str, str]
 ) -> None:
     """A lazily negated or conjugated view is read and written with its sign, on either side of `copy_`."""
     source, destination = (CONTIGUOUS, CONTIGUOUS) if layouts == "contiguous" else (TRANSPOSED, SLICED)
-    for dtype in palette.dtypes((torch.complex64,) if "conj" in lazy else (torch.float32, torch.int64)):
+    for dtype in usable.dtypes((torch.complex64,) if "conj" in lazy else (torch.float32, torch.int64)):
         copy = Copy(View(source, Values(dtype)), View(destination, Values(dtype, seed=1)), lazy=lazy)
         check_copy(npu_target, ends, copy)
 
@@ -183,7 +183,7 @@ def test_copy_of_zeros_without_storage(ends: Ends) -> None:
     require_same_values(whole_storage(destination), expected, "the destination's storage")
 
 
-def test_move(search: Search, palette: Palette, ends: Ends) -> None:
+def test_move(search: Search, usable: UsableValues, ends: Ends) -> None:
     """`to` gives a new tensor with the values, and the strides, that it gives on the CPU."""
 
     def check(recipe: Dense | View) -> None:
@@ -192,8 +192,8 @@ def test_move(search: Search, palette: Palette, ends: Ends) -> None:
         expected["it"]["device"] = str(ends[1])
         require_same(snapshot(moved), expected, "after to()")
 
-    strategy = strategies.tensors(palette.values()) | strategies.views(palette.values())
-    search.for_all(strategy, check, always=[Dense((2, 3, 4), Values(palette.dtypes()[0]), order=(2, 0, 1))])
+    strategy = strategies.tensors(usable.values()) | strategies.views(usable.values())
+    search.for_all(strategy, check, always=[Dense((2, 3, 4), Values(usable.dtypes()[0]), order=(2, 0, 1))])
 
 
 KEEP_STRIDES: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {

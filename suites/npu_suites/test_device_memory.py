@@ -1,9 +1,7 @@
-"""Memory is counted truly, comes back when freed, and running out of it harms nothing.
+"""Memory is counted correctly and is available again when freed. An out-of-memory error leaves the device usable.
 
-Other workers may share the card, so no test fills it or expects its free memory to hold still.
+Other workers may share the card, so no test fills it or expects its free memory to stay constant.
 """
-
-from __future__ import annotations
 
 import gc
 from collections.abc import Iterator

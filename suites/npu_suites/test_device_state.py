@@ -1,7 +1,5 @@
 """The state that a device keeps between calls: generators, streams, the current card."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

@@ -1,7 +1,5 @@
 """torch_npu's fused `npu_*` operators agree with plain float64 references: eager and compiled, values and gradients."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import pytest

@@ -1,7 +1,5 @@
 """A captured graph replays with new inputs as if its function had been called: under reduce-overhead and by hand."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

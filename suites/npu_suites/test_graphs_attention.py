@@ -1,7 +1,5 @@
 """Decoding under reduce-overhead. The sequence lengths are host arguments, which a captured graph must be told of."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -101,7 +99,7 @@ def test_update_comes_before_a_blocking_replay(npu_target: Target, npu_checker: 
 
 
 def test_update_comes_after_an_asynchronous_replay(npu_target: Target, npu_checker: Checker, npu_seed: int) -> None:
-    """The host then prepares the update while the card is at work."""
+    """The host then prepares the update while the card is running."""
     features.require(npu_target, features.DEFERRED_GRAPH_UPDATES)
     given = npu_checker.backend, npu_checker.precision, npu_seed
     events = call_fresh(npu_target, events_of_a_steady_step, *given, environment={"ASCEND_LAUNCH_BLOCKING": None})

@@ -136,7 +136,7 @@ def factories(x: Tensor) -> dict[str, Tensor]:
 
 
 def check_factories(devices: list[torch.device]) -> None:
-    """One scripted function serves each device in turn, so a device that its plan has frozen in shows."""
+    """One scripted function serves each device in turn, which shows a device that was stored in its plan."""
     scripted, expected = torchscript.script(factories), factories(torch.ones(2))
     for device in devices:
         for _ in range(torchscript.CALLS_UNTIL_OPTIMISED):

@@ -4,8 +4,6 @@ The smoke level runs the same bodies at modest sizes. Inputs are small integers,
 checked at marked places where a reference would double the memory.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from pathlib import Path
 
@@ -34,7 +32,7 @@ def marks_in(count: int) -> dict[int, int]:
 
 
 def marked(count: int, device: torch.device, dtype: torch.dtype = torch.float16) -> torch.Tensor:
-    """Zeros but for the marks. Each is copied from the host, so that no indexing kernel has a part in it."""
+    """All zeros except the marks. Each is copied from the host, so that no indexing kernel has a part in it."""
     tensor = torch.zeros(count, dtype=dtype, device=device)
     for place, value in marks_in(count).items():
         tensor[place : place + 1].copy_(torch.tensor([value], dtype=dtype))

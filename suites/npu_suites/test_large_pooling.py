@@ -1,7 +1,5 @@
 """Adaptive pooling at sizes where a launch grid overflows. The smoke level has the narrow ones."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Callable, Iterator
@@ -46,7 +44,7 @@ def poolings() -> Iterator[Any]:
 def require_close(what: str, found: torch.Tensor, expected: torch.Tensor) -> None:
     __tracebackhide__ = True
     require(f"the shape of {what}", found.shape, expected.shape)
-    for channel in range(expected.size(1)):  # one at a time, to spare the host
+    for channel in range(expected.size(1)):  # one at a time, to use less host memory
         got, wanted = found[0, channel].cpu(), expected[0, channel]
         if len(wrong := (~torch.isclose(got, wanted, rtol=RELATIVE_ERROR, atol=0)).nonzero()):
             at = tuple(wrong[0].tolist())

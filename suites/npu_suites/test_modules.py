@@ -1,7 +1,5 @@
 """Every module of PyTorch's module_db agrees with a float64 reference: outputs, buffers, and all gradients."""
 
-from __future__ import annotations
-
 import pytest
 import torch
 

@@ -1,4 +1,4 @@
-"""Modules over their life: moved to the device, trained, and lent other weights."""
+"""Modules over their life: moved to the device, trained, and called with other weights."""
 
 from __future__ import annotations
 

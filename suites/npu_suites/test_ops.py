@@ -3,8 +3,6 @@
 Each family of inputs is a test of its own, so that a known failure in one hides none in another.
 """
 
-from __future__ import annotations
-
 from typing import TypeVar
 
 import pytest
@@ -15,7 +13,7 @@ from npu_conformance.operators import Operator
 from npu_suites.helpers.ops_matrix import Samples, Subject, parametrize_operators
 from pytest_npu import npu_settings
 
-# Samples provoke warnings on purpose, such as that of a variance over one element.
+# Samples cause warnings on purpose, such as that of a variance over one element.
 pytestmark = [pytest.mark.ops, pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")]
 pytest_generate_tests = parametrize_operators
 T = TypeVar("T")

@@ -1,7 +1,5 @@
 """Compiled code agrees with eager mode on generated programs: views, writes, indexing, casts and reductions."""
 
-from __future__ import annotations
-
 import pytest
 
 from npu_conformance import Checker

@@ -4,8 +4,6 @@ An id names the route and then the payload. A file route reads format-loader-map
 `weights_only` or `full`.
 """
 
-from __future__ import annotations
-
 import gc
 import io
 import mmap
@@ -32,8 +30,9 @@ from npu_conformance import (
     strategies,
 )
 from npu_conformance.strategies import Dense, Values
+from npu_suites.helpers import properties
 from npu_suites.helpers.levels import standard
-from npu_suites.helpers.properties import Palette, palette_for, private_formats_allowed, search_for
+from npu_suites.helpers.properties import UsableValues, private_formats_allowed
 from npu_suites.helpers.serialization_payloads import PAYLOADS, REMADE
 from npu_suites.helpers.serialization_routes import (
     DEEPCOPY,
@@ -82,14 +81,13 @@ def files(locations: Iterable[str] = ("none",), media: Iterable[str] = ("buffer"
     return [file for file in every if (file.format, file.medium) != ("legacy", "mmap")]  # PyTorch cannot map those
 
 
-search = pytest.fixture(search_for, name="search")
-palette = pytest.fixture(palette_for, name="palette")
+search, usable = properties.search, properties.usable  # fixtures
 
 
 @pytest.fixture
-def survives(search: Search, palette: Palette, npu_device: torch.device, tmp_path: Path) -> Callable[..., None]:
+def survives(search: Search, usable: UsableValues, npu_device: torch.device, tmp_path: Path) -> Callable[..., None]:
     def check(route: Route, payload: str, home: torch.device = npu_device, card: torch.device = npu_device) -> None:
-        strategy, telling = EVERY_PAYLOAD[payload].examples(palette)
+        strategy, telling = EVERY_PAYLOAD[payload].examples(usable)
         search.for_all(strategy, partial(check_trip, route, home=home, card=card, folder=tmp_path), always=[telling])
 
     return check
@@ -147,7 +145,7 @@ def test_lazy_view(npu_device: torch.device, tmp_path: Path, view: str, route: R
 
 LOAD_EACH = """
     import pickle
-    from npu_conformance.check.round_trip import snapshot
+    from npu_conformance import snapshot
 
     def load(path):
         with open(path, "rb") as file:
@@ -160,10 +158,10 @@ LOAD_EACH = """
 @standard
 @pytest.mark.parametrize("route", [*FILES, PICKLE], ids=str)
 def test_load_in_a_fresh_process(
-    search: Search, palette: Palette, npu_target: Target, npu_device: torch.device, tmp_path: Path, route: Route
+    search: Search, usable: UsableValues, npu_target: Target, npu_device: torch.device, tmp_path: Path, route: Route
 ) -> None:
     """There the load is the first use of the device, and no cache or live tensor can stand in for the file."""
-    strategy, telling = PAYLOADS["checkpoint"].examples(palette)
+    strategy, telling = PAYLOADS["checkpoint"].examples(usable)
     expected = {}
     for index, recipe in enumerate(sorted([telling, *search.draw(strategy)], key=lambda recipe: len(repr(recipe)))):
         value, path = recipe.build(npu_device), tmp_path / f"{index}.pt"
@@ -240,7 +238,7 @@ def test_a_missing_card_is_a_runtime_error(npu_target: Target, npu_device: torch
 @pytest.mark.parametrize("format", ["zip", "legacy"])
 def test_weights_only_refuses_other_objects(npu_device: torch.device, tmp_path: Path, format: str) -> None:
     with pytest.raises(pickle.UnpicklingError, match="Holder"):
-        File(format, weights_only=True).trip(strategies.recipes.Holder([]), npu_device, tmp_path)
+        File(format, weights_only=True).trip(strategies.Holder([]), npu_device, tmp_path)
 
 
 @pytest.fixture
@@ -255,7 +253,7 @@ def private_formats(npu_target: Target) -> Iterator[None]:
 def test_private_format(
     private_formats: None,
     search: Search,
-    palette: Palette,
+    usable: UsableValues,
     npu_device: torch.device,
     tmp_path: Path,
     format: str,
@@ -275,9 +273,9 @@ def test_private_format(
             assert formats.format_of(returned) == format
 
     rank = formats.FORMATS[format][1]
-    dtypes = palette.dtypes((torch.float16, torch.float32))
+    dtypes = usable.dtypes((torch.float16, torch.float32))
     first = Values(dtypes[0])
-    recipes = st.builds(Dense, strategies.shapes(rank, rank, empty=False), palette.values(dtypes, ("ordinary",)))
+    recipes = st.builds(Dense, strategies.shapes(rank, rank, empty=False), usable.values(dtypes, ("ordinary",)))
     search.for_all(st.tuples(recipes, st.booleans()), check, always=[(Dense((17, 3, 2, 2, 2)[:rank], first), True)])
 
 

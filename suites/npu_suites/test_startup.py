@@ -1,7 +1,5 @@
 """What importing and the first compile load, initialise and leave behind. Each test starts a process of its own."""
 
-from __future__ import annotations
-
 import importlib.util
 from typing import Any
 

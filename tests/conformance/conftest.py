@@ -36,15 +36,15 @@ def verdict(checker):
 
 @pytest.fixture
 def backend_that(checker):
-    """Gives the checker a backend that runs the captured graph through `spoil(graph, inputs)`."""
+    """Gives the checker a backend that runs the captured graph through `run_graph(graph, inputs)`."""
 
-    def register(spoil):
-        name = f"spoiling_{id(spoil)}_{len(torch._dynamo.list_backends(exclude_tags=()))}"
+    def register(run_graph):
+        name = f"faulty_{id(run_graph)}_{len(torch._dynamo.list_backends(exclude_tags=()))}"
         register.compiles = 0
 
         def backend(graph, example_inputs):
             register.compiles += 1
-            return lambda *inputs: spoil(graph, inputs)
+            return lambda *inputs: run_graph(graph, inputs)
 
         torch._dynamo.register_backend(backend, name=name)
         checker.backend = name

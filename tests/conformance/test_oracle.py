@@ -242,7 +242,7 @@ def test_a_sequential_sum_of_equal_terms_is_no_defect_but_an_error_of_3_in_10000
     assert verdict(lambda x: x.sum() * (1 + 3e-4), torch.sum, terms) == "wrong-eager"
 
 
-def test_a_narrow_lstm_is_anchored_step_by_step_on_every_host():
+def test_a_narrow_lstm_runs_step_by_step_on_every_host():
     def operators(dtype):
         arguments = torch.nn.LSTM(4, 4).to(dtype), torch.randn(3, 2, 4).to(dtype)
         return CpuReference(Case("LSTM", call_module, arguments), "npu").operators

@@ -1,4 +1,4 @@
-"""The gate admits only well-defined programs, and a fuzzer names, shrinks and groups what a compiler gets wrong."""
+"""Only well-defined programs are accepted, and the fuzzer names, shrinks and groups what a compiler gets wrong."""
 
 import math
 import operator
@@ -42,7 +42,7 @@ def program(*lines, **inputs):
         (False, [("{a} * {b}", {"a": "x0", "b": "x0"})], {"x0": torch.tensor([50_000], dtype=torch.int32)}),
     ],
 )
-def test_the_gate(admitted, lines, inputs):
+def test_validity(admitted, lines, inputs):
     assert validity.admits(program(*lines, **{"x0": HALVES, **inputs})) == admitted
 
 
@@ -92,3 +92,12 @@ def test_a_search_finds_a_fault_that_it_knows_nothing_of(backend_that):
     )
     fuzzer.search("integers", seed=0, seconds=0)
     assert {defect.finding.outcome.value for defect in fuzzer.defects} == {"wrong-compiled"}
+
+
+def test_a_failure_whose_message_names_no_program_is_given_to_its_own(backend_that, monkeypatch):
+    monkeypatch.setattr(Program, "cases", lambda self, name, real=Program.cases: real(self, f"a: {len(name)}"))
+    healthy = program(("{a}.abs()", {"a": "x0"}), x0=HALVES)
+    faulty = program(("{a}.flip({d})", {"a": "x0", "d": 0}), ("-{a}", {"a": "v0"}), x0=HALVES)
+    fuzzer = Fuzzer(backend_that(lambda graph, inputs: NegationAfterFlipIsLost(graph).run(*inputs)), shrinks=False)
+    fuzzer.check([healthy, faulty])
+    assert [defect.program for defect in fuzzer.defects] == [faulty]

@@ -125,6 +125,6 @@ def test_large_inputs_are_refused_with_their_size(checker):
     with pytest.raises(CheckFailed) as caught:
         checker.check([case])
     finding = caught.value.finding
-    finding.anchor.case = dataclasses.replace(case, args=(torch.empty(64 << 20, dtype=torch.uint8),))
+    finding.case = dataclasses.replace(case, args=(torch.empty(64 << 20, dtype=torch.uint8),))
     with pytest.raises(CannotReproduce, match=r"64\.0 MiB"):
         write_repro("id", finding, checker.target, checker.device)

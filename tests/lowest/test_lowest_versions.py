@@ -6,7 +6,7 @@ import pytest
 from declared_versions import lowest_versions
 from packaging.version import Version
 
-FOUR_ENDINGS = """
+FOUR_OUTCOMES = """
 import os, torch
 from hypothesis import strategies
 from npu_conformance.check.property_search import Search
@@ -40,7 +40,7 @@ def test_an_unrelated_run_passes(lab):
 
 
 def test_a_run_with_workers_gives_each_outcome_and_both_reports(lab):
-    lab.write(FOUR_ENDINGS)
+    lab.write(FOUR_OUTCOMES)
     lab.write("[pytest]\nnpu_target = cpu\nnpu_max_reruns = 0", "pytest.ini")
     done = lab.pytest("--npu-backend=none", "-n2")
     assert done.outcomes == {

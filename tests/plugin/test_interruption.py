@@ -95,7 +95,7 @@ def test_a_full_disk_stops_the_run_and_keeps_what_was_taken(lab):
     full = lab.finish(lab.start(*arguments, preexec_fn=room, env={"PYTHONDONTWRITEBYTECODE": "1"}))
     assert full.status == 1
     assert "results.jsonl" in full.output
-    assert "Make room, then go on with --npu-resume" in full.output
+    assert "Free some space, then continue with --npu-resume" in full.output
     assert "Traceback" not in full.output
     assert 0 < len(full.results) < 60
     resumed = lab.pytest(*arguments, "--npu-resume")

@@ -156,6 +156,6 @@ def test_a_refused_request_leaves_a_test_the_memory_that_it_held(lab):
         def test_it(npu_device):
             with pytest.raises(unittest.SkipTest), memory_gate.hold_for_call([("1TB", None, False)], (), {}):
                 pass
-            assert memory_gate._holding.lease is not None
+            assert memory_gate._process_lease.lease is not None
     """)
     assert lab.pytest("--npu-target=sim", "-n0").outcomes == {"test_it": "pass"}

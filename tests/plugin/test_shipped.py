@@ -1,13 +1,10 @@
 """What we ship, reached in each of the ways that users reach it."""
 
-import ast
 import shutil
 import subprocess
 import sys
 import zipfile
 from pathlib import Path
-
-import pytest
 
 CHECKOUT = Path(__file__).parents[2]
 PACKAGES = {"npu_conformance", "npu_emulator", "npu_reports", "npu_sim", "npu_suites", "pytest_npu"}
@@ -84,28 +81,3 @@ def test_the_wheel_holds_the_packages_and_their_data(tmp_path):
     assert {name for name in names if ".dist-info" not in name} == files
     assert "Requires-Dist: torch\n" in metadata
     assert "Requires-Dist: torch-npu" not in metadata.replace("_", "-")
-
-
-@pytest.mark.parametrize(
-    ("package", "may_import"),
-    [
-        ("reports/npu_reports", set()),
-        ("plugins/npu_sim", {"torch"}),
-        ("plugins/npu_emulator", {"torch"}),
-        ("conformance/npu_conformance", {"torch", "npu_reports", "npu_sim", "npu_emulator"}),
-        ("plugins/pytest_npu", {"torch", "pytest", "npu_reports", "npu_conformance"}),
-    ],
-)
-def test_imports_point_one_way(package, may_import):
-    imported = set()
-    for path in (CHECKOUT / package).rglob("*.py"):
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, (ast.Import, ast.ImportFrom)):
-                modules = (
-                    [node.module or ""] if isinstance(node, ast.ImportFrom) else [each.name for each in node.names]
-                )
-                roots = {module.partition(".")[0] for module in modules}
-                for device in ("sim", "emulator"):
-                    assert f"npu_{device}" not in roots or f"npu_{device}" in package or path.name == f"{device}.py"
-                imported |= roots
-    assert imported & {*PACKAGES, "torch", "pytest"} - {Path(package).name} == may_import

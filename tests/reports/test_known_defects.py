@@ -80,9 +80,9 @@ def test_each_defect_of_the_wheel_has_one_program_and_a_cause():
         if "torch_npu" in entry.conditions and "torch" not in entry.conditions
     }
     defects = shipped_defects()
-    assert sorted(defect.entry.reason for defect in defects) == sorted(of_the_wheel)
+    assert sorted(defect.reason for defect in defects) == sorted(of_the_wheel)
     assert len({defect.name for defect in defects}) == len(defects)
-    assert [defect.name for defect in defects if not (defect.name and defect.entry.cause)] == []
+    assert [defect.name for defect in defects if not (defect.name and defect.cause)] == []
 
 
 def test_the_page_in_the_docs_is_current(tmp_path):

@@ -1,7 +1,5 @@
 """The three-way check: runs each case on the CPU, eagerly and compiled, and reports the differences."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field

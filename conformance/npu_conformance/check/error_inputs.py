@@ -1,7 +1,5 @@
 """Checks that the device rejects the invalid calls that the CPU rejects."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

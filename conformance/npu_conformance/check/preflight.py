@@ -1,7 +1,5 @@
 """Checks that a backend can compile one simple function, before other tests use it."""
 
-from __future__ import annotations
-
 import torch
 
 from npu_conformance.check.checker import Checker

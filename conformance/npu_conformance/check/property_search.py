@@ -1,7 +1,5 @@
 """Searches a Hypothesis strategy for an example that breaks a check. One seed always gives the same examples."""
 
-from __future__ import annotations
-
 import contextlib
 import traceback
 from collections.abc import Callable, Sequence

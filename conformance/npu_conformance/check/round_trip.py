@@ -1,7 +1,5 @@
 """Checks that a saved or copied object comes back unchanged, by comparing snapshots."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Iterator
 from typing import Any

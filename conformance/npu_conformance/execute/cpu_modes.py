@@ -1,7 +1,5 @@
 """Torch modes for runs on the CPU: one keeps a function there, and one lists the operators that it uses."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Callable, Iterator
 from typing import Any

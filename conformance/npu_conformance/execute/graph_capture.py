@@ -1,7 +1,5 @@
 """Device graphs, on the targets that have them."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -44,7 +42,7 @@ def reduce_overhead(target: Target, backend: str) -> dict[str, Any]:
 
 @contextlib.contextmanager
 def graph_events(target: Target) -> Iterator[list[str]]:
-    """Lists each capture, update and replay, in order. The backends give up on capturing without an error."""
+    """Lists each capture, update and replay, in order. A backend may stop capturing without an error."""
     graph, events = graph_class(target), []
 
     def noting(event: str, method: Callable[..., Any]) -> Callable[..., Any]:

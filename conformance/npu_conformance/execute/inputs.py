@@ -1,7 +1,5 @@
 """Copies a case's arguments to the device of a run, keeping strides, offsets and shared storage."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Runs cases on one device, and copies everything that can be compared back to the CPU."""
 
-from __future__ import annotations
-
 import enum
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field

@@ -3,8 +3,6 @@
 Each function is given the outputs and then the operator's arguments, all on the CPU.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 
@@ -113,7 +111,7 @@ def eigh_product(outputs: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 def eigenvalues_in_order(values: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
-    # Along a slanted axis, on which the two values of a conjugate pair do not tie.
+    # The key mixes both parts, so that the two values of a conjugate pair do not tie.
     return values.gather(-1, (values.real + values.imag / 3).argsort(-1))
 
 

@@ -20,7 +20,7 @@ from npu_conformance.operators.rules import NOT_COMPILED, STRIDES_NOT_PROMISED, 
 from npu_conformance.operators.traits import Traits
 from npu_conformance.torch_internals.eager import op_db
 
-_MOST_ELEMENTS = 200_000  # a few samples have millions, and would take as long as hundreds of operators
+_MAX_ELEMENTS = 200_000  # a few samples have millions, and would take as long as hundreds of operators
 
 
 @functools.cache
@@ -113,7 +113,7 @@ class Operator:
         samples = self.info.sample_inputs_func(self.info, "cpu", dtype, gradients)
         made = (self._case(f"sample {number}", sample) for number, sample in enumerate(samples))
         cases = [case for case in (self.rule.adapt(case, gradients) for case in made) if case]
-        cases = [case for case in cases if elements(case) <= _MOST_ELEMENTS]
+        cases = [case for case in cases if elements(case) <= _MAX_ELEMENTS]
         return cases if limit is None else spread(cases, limit)
 
     def case(self, name: str, *args: Any, **kwargs: Any) -> Case:

@@ -23,6 +23,8 @@ Column = list[Case]  # a case, then the same call with other numbers
 
 @dataclass
 class Inputs:
+    """Each public method returns one family of cases. It caches op_db's samples, and those that the families vary."""
+
     op: Operator
     dtype: torch.dtype
     breadth: int = 3  # how many samples each family varies
@@ -82,7 +84,7 @@ class Inputs:
         return [*spread(self.samples, limit or len(self.samples)), *self._reshaped()]
 
     def pack(self, limit: int | None, families: bool) -> list[Column]:
-        """Every case costs a kernel, so there are few. Further values cost none, so there are many."""
+        """The columns to compile. Each needs its own kernel, so there are few columns with many values in each."""
         cases = spread(self.samples, limit or len(self.samples))
         columns = values.with_other_values(cases, self.op.cases(self.dtype, gradients=self.gradients))
         if not families:
@@ -143,7 +145,7 @@ class Inputs:
             cases.append(layouts.laid_out(forms.written_in_place(base, self.op.in_place), "offset"))
         if self.op.is_swept and self.op.arity == 2 and _are_alike((base := self._bases_and_tiled[-1]).args[:2]):
             cases += forms.with_mixed_dtypes(base, [torch.int32])
-            cases += [forms.with_scalar(base, 3)] * self.op.scalar_sides[1]
+            cases += [forms.with_scalar(base, 3)] if self.op.scalar_sides[1] else []
         return self._valid(cases)
 
     def _operand_forms(self) -> Iterator[Case]:

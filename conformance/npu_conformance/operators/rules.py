@@ -1,7 +1,5 @@
 """The operators that cannot be compared as they are: one row for each reason."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass

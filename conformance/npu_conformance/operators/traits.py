@@ -1,7 +1,5 @@
 """What the input families must know of an operator and op_db does not say."""
 
-from __future__ import annotations
-
 import fnmatch
 import re
 

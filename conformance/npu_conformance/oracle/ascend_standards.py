@@ -1,7 +1,5 @@
 """Ascend's published precision standards (CANN opbase, docs/zh/ops_precision_standard)."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

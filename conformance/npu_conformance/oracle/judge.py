@@ -1,7 +1,5 @@
 """Compares the outputs of a device with the CPU reference. Everything here runs on the CPU."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -80,7 +78,9 @@ class Oracle:
             own, peer = expected[name], eager.metadata.get(name) if eager else None
             if not (isinstance(got, TensorMetadata) and isinstance(own, TensorMetadata)):
                 if got != own:
-                    yield Mismatch(f"{name} is {got}, not {own}", same_as_eager=eager is not None and got == peer)
+                    yield Mismatch(
+                        f"{name} is {_kind(got)}, not {_kind(own)}", same_as_eager=eager is not None and got == peer
+                    )
                 continue
             peer = peer if isinstance(peer, TensorMetadata) else None
             for attribute, text in self._tensor_differences(cpu_ref, name, got, own, peer):
@@ -200,6 +200,12 @@ def _excess(error: np.ndarray, bound: np.ndarray, right: np.ndarray) -> str:
 def _agree(compiled: np.ndarray, eager: np.ndarray, bound: np.ndarray) -> bool:
     same = equal(compiled, eager)
     return bool(same.all() or (bound.any() and (same | (np.abs(compiled - eager) <= bound)).all()))
+
+
+def _kind(value: object) -> str:
+    if isinstance(value, TensorMetadata):
+        return "a tensor"
+    return f"a Python {value.__name__}" if isinstance(value, type) else repr(value)
 
 
 def _view_or_copy(tensor: TensorMetadata) -> str:

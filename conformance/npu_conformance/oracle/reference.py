@@ -1,7 +1,5 @@
 """Computes the expected results of a case on the CPU, and measures how sensitive they are to rounding."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Callable, Iterator
 from functools import cached_property

@@ -1,7 +1,5 @@
 """How much a correct kernel may round in one step or in one sum, and a float64 run that adds such errors."""
 
-from __future__ import annotations
-
 import contextlib
 import math
 from typing import Any

@@ -1,7 +1,5 @@
 """The tolerance: how far each float element may be from the reference. docs/oracle.md gives the reasons."""
 
-from __future__ import annotations
-
 import numpy as np
 import torch
 

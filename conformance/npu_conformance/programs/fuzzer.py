@@ -1,7 +1,5 @@
 """Checks generated programs in packs, confirms each failure alone, shrinks it, and groups duplicates."""
 
-from __future__ import annotations
-
 import dataclasses
 import itertools
 import time

@@ -1,4 +1,4 @@
-"""Builds a program one statement at a time, and keeps each statement that the gate admits."""
+"""Builds a program one statement at a time, and keeps a statement only if the program stays valid."""
 
 from __future__ import annotations
 
@@ -136,12 +136,12 @@ class _Builder:
         for turn in range(theme.calls):
             call: dict[str, Any] = {}
             for number, (sizes, dtype, arrange) in enumerate(zip(shapes, dtypes, arranged, strict=True)):
-                tensor = self._tensor(tuple(size + 3 * turn * (change == "sizes") for size in sizes), dtype)
+                tensor = self._tensor(tuple(size + 3 * turn if change == "sizes" else size for size in sizes), dtype)
                 call[f"x{number}"] = (arrange(tensor) if arrange else tensor).requires_grad_(theme.gradients)
             if change == "overlap" and turn == theme.calls - 1:
                 both = self._tensor((shape[0] + 1, *shape[1:]), usual)
                 call["x0"], call["x1"] = both[:-1], both[1:]
-            step = turn * (change == "scalars")
+            step = turn if change == "scalars" else 0
             calls.append(call | ({"s0": 0.5 + step, "s1": 2 + step} if change else {}))
         return calls
 
@@ -151,5 +151,8 @@ class _Builder:
         if dtype in (torch.int8, torch.uint8):
             info = torch.iinfo(dtype)
             pool = [*(value for value in pool if value >= info.min), info.min, info.max, info.max // 2 + 3]
-        pool = [0, 1] if dtype == torch.bool else pool + [math.nan, math.inf, -math.inf] * self._theme.nonfinite
+        if dtype == torch.bool:
+            pool = [0, 1]
+        elif self._theme.nonfinite:
+            pool += [math.nan, math.inf, -math.inf]
         return torch.tensor(self._numbers.choices(pool, k=math.prod(shape)), dtype=dtype).view(shape)

@@ -59,7 +59,7 @@ class Program:
 
     @cached_property
     def function(self) -> Callable[..., Any]:
-        # Filed where `inspect` looks, so that tracebacks and repro scripts show the source.
+        # Stored where `inspect` looks, so that tracebacks and repro scripts show the source.
         file = f"<program {hashlib.sha256(self.source.encode()).hexdigest()[:12]}>"
         linecache.cache[file] = (len(self.source), None, self.source.splitlines(keepends=True), file)
         names: dict[str, Any] = {"torch": torch, "__name__": __name__}
@@ -103,7 +103,8 @@ class Program:
     def __repr__(self) -> str:
         lines = self.source.splitlines()
         for call in range(len(self.calls)):
-            lines += [f"call {call + 1}:"] * (len(self.calls) > 1)
+            if len(self.calls) > 1:
+                lines.append(f"call {call + 1}:")
             lines += [f"{name}: {_shown(self.calls[call][name])}" for name in self.parameters]
         return "\n".join(lines)
 

@@ -1,7 +1,5 @@
 """The programs that are one step simpler than a given one. Many are judged in one compile."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Callable, Iterator
 from typing import Any

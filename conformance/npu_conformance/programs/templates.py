@@ -1,10 +1,8 @@
 """The statements that programs are made of.
 
 In a template, {a}, {b} and {c} are tensors, {d} a dimension of {a}, {p} a permutation of its positions, {i} positions
-with repeats, {k} a small positive integer, {s} a number and {t} a dtype. Shapes and dtypes are left to trial.
+with repeats, {k} a small positive integer, {s} a number and {t} a dtype. The generator tries shapes and dtypes.
 """
-
-from __future__ import annotations
 
 import enum
 from dataclasses import dataclass
@@ -14,7 +12,7 @@ class Trait(enum.Flag):
     PLAIN = 0
     WRITES = enum.auto()  # to {a}, and gives no new value
     ROUNDS = enum.auto()  # another algorithm may round otherwise, even where the CPU is exact
-    JUMPS = enum.auto()  # a last place of difference in an operand can change the result grossly
+    JUMPS = enum.auto()  # a difference of 1 ULP in an operand can change the result by a large amount
     KINKS = enum.auto()  # the same for its gradient
     DIVIDES = enum.auto()  # by its last tensor
     CASTS = enum.auto()  # its last tensor, to the dtype of the result

@@ -1,4 +1,4 @@
-"""Admits only programs that have one right answer, by running them on the CPU beside a float64 shadow."""
+"""Accepts only programs that have one right answer. It runs each on the CPU, in its own dtypes and in float64."""
 
 from __future__ import annotations
 
@@ -17,9 +17,9 @@ from npu_conformance.oracle.reference import same_values
 from npu_conformance.programs.program import Program, Statement
 from npu_conformance.programs.templates import Trait
 
-_MOST_ELEMENTS = 8192
+_MAX_ELEMENTS = 8192
 _LARGEST = 2**15  # so that the next product overflows no 32-bit integer, and the value itself fits float16
-_MOST_SHADOW_ERROR = 1 / 16
+_MAX_RELATIVE_ERROR = 1 / 16
 
 
 class _Undefined(Exception):
@@ -32,7 +32,7 @@ def values_of(program: Program) -> list[dict[str, Any]] | None:
         with warnings.catch_warnings():
             warnings.simplefilter("error")
             return [_Run(program, call).values() for call in range(len(program.calls))]
-    except Exception:  # eager mode refuses it, or the gate does
+    except Exception:  # eager mode refuses it, or one of the checks here does
         return None
 
 
@@ -49,7 +49,7 @@ class _Run:
     def __init__(self, program: Program, call: int) -> None:
         self._program = program
         case = Case("", tuple, (), program.calls[call])
-        self._real, self._shadow = (place_arguments(case, Placement(CPU, wide))[1] for wide in (False, True))
+        self._real, self._wide = (place_arguments(case, Placement(CPU, wide))[1] for wide in (False, True))
         self._rounded: set[object] = set()  # storages
 
     def values(self) -> dict[str, Any]:
@@ -66,8 +66,8 @@ class _Run:
 
     def _check_operands(self, statement: Statement) -> None:
         traits, operands = statement.template.traits, [self._real[name] for name in statement.operands]
-        touchy = Trait.JUMPS | (Trait.KINKS if self._program.has_gradients else Trait.PLAIN)
-        _require(not (traits & touchy and any(map(self._is_rounded, statement.operands))))
+        sensitive = Trait.JUMPS | (Trait.KINKS if self._program.has_gradients else Trait.PLAIN)
+        _require(not (traits & sensitive and any(map(self._is_rounded, statement.operands))))
         if Trait.DIVIDES in traits:  # the result would depend on the sign of a zero
             _require(bool((operands[-1] != 0).all() and operands[-1].isfinite().all()))
         if Trait.WRITES in traits:
@@ -79,18 +79,18 @@ class _Run:
         source = self._real[statement.operands[-1 if statement.target is None else 0]].detach().clone()
         exec(_code(statement.line), {"torch": torch}, self._real)
         with on_cpu(wide=True, device_type="cpu"):
-            exec(_code(statement.line), {"torch": torch}, self._shadow)
+            exec(_code(statement.line), {"torch": torch}, self._wide)
         name = statement.target or statement.operands[0]
-        result, shadow = self._real[name].detach(), self._shadow[name].detach()
+        result, wide_result = self._real[name].detach(), self._wide[name].detach()
         traits = statement.template.traits
-        _require(0 < result.numel() <= _MOST_ELEMENTS and result.dim() <= 4)
+        _require(0 < result.numel() <= _MAX_ELEMENTS and result.dim() <= 4)
         _require(self._program.has_nonfinite or bool(result.isfinite().all()))
         _require(float(result.double().nan_to_num(0, 0, 0).abs().max()) < _LARGEST)
         if Trait.CASTS in traits and source.is_floating_point():
             _require(not _leaves_an_integer_range(source, statement, result))
-        rounded = not same_values(result, shadow)
+        rounded = not same_values(result, wide_result)
         if rounded:
-            close = torch.isclose(result.double(), shadow.double(), _MOST_SHADOW_ERROR, 2**-8, equal_nan=True)
+            close = torch.isclose(result.double(), wide_result.double(), _MAX_RELATIVE_ERROR, 2**-8, equal_nan=True)
             _require(result.is_floating_point() and bool(close.all()))
         if rounded or Trait.ROUNDS in traits or any(map(self._is_rounded, statement.operands)):
             self._rounded.add(storage_identity(result))

@@ -1,7 +1,5 @@
 """Assembles the script and its data: the inputs, and what the CPU expects of the part that went wrong."""
 
-from __future__ import annotations
-
 import inspect
 import io
 from collections.abc import Callable

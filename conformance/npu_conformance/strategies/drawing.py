@@ -42,7 +42,9 @@ def layouts(draw: st.DrawFn, shape: tuple[int, ...] | None = None, overlapping: 
     shape = draw(shapes()) if shape is None else shape
     strides, extent = [0] * len(shape), 1
     for axis in draw(st.permutations(range(len(shape))[::-1])):
-        how = draw(st.sampled_from(("dense", "dense", "stepped", "padded", *("expanded", "window") * overlapping)))
+        how = draw(
+            st.sampled_from(("dense", "dense", "stepped", "padded", *(("expanded", "window") if overlapping else ())))
+        )
         strides[axis] = {"dense": extent, "stepped": 2 * extent, "padded": extent + 1, "expanded": 0, "window": 1}[how]
         extent += strides[axis] * (max(shape[axis], 1) - 1)
     return Layout(shape, tuple(strides), draw(st.sampled_from((0, 0, 1, 3, 16))))
@@ -121,7 +123,7 @@ def checkpoints(
     """Containers of all the other kinds. Without `objects`, only of those that `weights_only` loads."""
     leaves: list[SearchStrategy[Recipe]] = [tensors(values), views(values), shared_views(values), parameters(floats)]
     leaves += [state_dicts(floats), tensors(values).map(recipes.Repeated)]
-    leaves += [modules(floats), records(tensors(values))] * objects
+    leaves += [modules(floats), records(tensors(values))] if objects else []
     return containers(st.one_of(leaves))
 
 

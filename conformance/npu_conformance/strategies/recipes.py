@@ -46,7 +46,7 @@ class Values:
             ends = torch.iinfo(self.dtype)
             return torch.tensor([ends.min, ends.max, ends.max - 1, 0], dtype=self.dtype, device="cpu")
         info = torch.finfo(self.dtype)
-        nonfinite = [math.nan, math.inf, -math.inf, -math.nan] * (self.kind == "nonfinite")
+        nonfinite = [math.nan, math.inf, -math.inf, -math.nan] if self.kind == "nonfinite" else []
         subnormal = info.smallest_normal * info.eps
         return torch.tensor([*nonfinite, -0.0, info.max, info.min, subnormal], dtype=self.dtype, device="cpu")
 
@@ -114,7 +114,7 @@ def _grown(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.new_empty(0).resize_(tensor.shape).copy_(tensor)
 
 
-# torch_npu keeps a shape and a dtype with each storage, and saves by those. These part them from the tensor's own.
+# torch_npu keeps a shape and a dtype with each storage, and saves by those. These make the tensor's differ from them.
 REMAKES: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
     "flattened": lambda tensor: tensor.view(-1),
     "as-bytes": lambda tensor: tensor.view(-1).view(torch.uint8),

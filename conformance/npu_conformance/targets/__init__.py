@@ -1,7 +1,5 @@
 """A target answers what differs between devices."""
 
-from __future__ import annotations
-
 import os
 from pathlib import Path
 from typing import Any

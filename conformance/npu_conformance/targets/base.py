@@ -45,7 +45,10 @@ class Gap:
 
 
 class Target(abc.ABC):
-    """The defaults suit a device whose `torch.<device_type>` module follows `torch.cuda`."""
+    """One kind of device: how to find its cards, start it, compile for it, and read its errors and limits.
+
+    The defaults suit a device whose `torch.<device_type>` module follows `torch.cuda`. A target keeps no test state.
+    """
 
     name: str
     device_type: str
@@ -100,7 +103,7 @@ class Target(abc.ABC):
         return []
 
     def final_problems(self) -> list[str]:
-        """What fails a run that has reached its end, though no test is to blame."""
+        """Problems that fail a finished run and belong to no test."""
         return []
 
     # In a process that runs tests.

@@ -1,7 +1,5 @@
 """What the targets that run Inductor's C++ kernels have in common."""
 
-from __future__ import annotations
-
 import importlib.metadata
 import os
 import re

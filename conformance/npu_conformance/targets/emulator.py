@@ -1,7 +1,5 @@
 """The `emulator` target: the real torch_npu over our runtime. It is the `ascend` target in all but its set-up."""
 
-from __future__ import annotations
-
 import contextlib
 import dataclasses
 import os

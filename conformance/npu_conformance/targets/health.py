@@ -1,7 +1,5 @@
 """Whether a device still computes."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Sequence
 
@@ -14,7 +12,7 @@ _turns = itertools.count()
 
 
 def probe(target: Target, devices: Sequence[torch.device]) -> dict[int, str]:
-    """What is wrong, by position in `devices`. Empty if all are well.
+    """What is wrong, by position in `devices`. Empty if all devices work.
 
     A poisoned torch_npu raises once and then drops operators in silence, so only a computed value proves health.
     The value changes with each probe, since a dropped operator's output may hold the last probe's answer.

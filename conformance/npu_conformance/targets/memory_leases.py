@@ -1,10 +1,8 @@
 """Reservations of memory between processes, so that large tests on one card run one after another.
 
 A lease is a file that its process keeps locked, so it dies with the process. A process holds one lease at most and
-takes all its memory at once, so a holder never waits and there is no deadlock. Those who wait are served in order.
+takes all its memory at once, so a holder never waits and there is no deadlock. Waiting processes are served in order.
 """
-
-from __future__ import annotations
 
 import fcntl
 import json

@@ -1,7 +1,5 @@
 """The simulated npu device. It is addressed, and it fails, the way torch_npu does."""
 
-from __future__ import annotations
-
 import dataclasses
 import os
 import platform

@@ -1,7 +1,5 @@
 """Which torch is installed. It is read from a file, so it is known even where `import torch` fails."""
 
-from __future__ import annotations
-
 import importlib.util
 import runpy
 import sys

@@ -1,7 +1,5 @@
 """Tensors whose memory does not hold their values."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import torch

@@ -1,7 +1,5 @@
 """Private names of TorchScript: what its executor did with a function."""
 
-from __future__ import annotations
-
 import contextlib
 import warnings
 from collections.abc import Callable, Iterator

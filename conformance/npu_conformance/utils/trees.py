@@ -1,7 +1,5 @@
 """Walks over the nested lists, tuples, dicts and dataclasses that functions take and return."""
 
-from __future__ import annotations
-
 import copy
 import dataclasses
 from collections.abc import Callable, Iterator

@@ -17,8 +17,6 @@ One rule is wider than CANN's: on A5, bool and uint8 can be mixed in one node, a
 CANN's support for bool differs between the two versions.
 """
 
-from __future__ import annotations
-
 _FLOAT = {"float16", "float32"}
 _ANY_FLOAT = _FLOAT | {"bfloat16"}
 _NUMBER = _FLOAT | {"int16", "int32"}

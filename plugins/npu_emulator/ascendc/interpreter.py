@@ -1,7 +1,5 @@
 """Runs one ASCIR graph on device memory, a whole tensor at a time. Each load and store has a bounds check."""
 
-from __future__ import annotations
-
 import functools
 from fractions import Fraction
 

@@ -4,8 +4,6 @@ torch_npu has two tiling routes. It calls `AutofuseTiling` for dynamic shapes, a
 From 9.1 on it asks `GenerateTopnSolutions` at compile time, and builds the answer into its launch wrapper.
 """
 
-from __future__ import annotations
-
 import json
 
 from npu_emulator.ascendc.graph import Graph

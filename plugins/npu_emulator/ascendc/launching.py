@@ -3,8 +3,6 @@
 The addresses come from that launch. The tensors that Python passed say only where each buffer ends.
 """
 
-from __future__ import annotations
-
 import ctypes
 import functools
 from types import ModuleType

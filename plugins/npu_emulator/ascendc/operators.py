@@ -1,7 +1,5 @@
 """What each ASCIR operator computes. Results are PyTorch's, because Ascend's arithmetic is not emulated."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 

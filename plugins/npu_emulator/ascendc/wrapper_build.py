@@ -4,8 +4,6 @@ The wheel's own build takes about ten seconds for each kernel, after a precompil
 stays torch_npu's: only the kernel's name and the constants that it gives the profiler are taken out.
 """
 
-from __future__ import annotations
-
 import os
 import re
 import shutil

@@ -1,7 +1,5 @@
 """One call of an operator on the CPU, whose values then go into the outputs that torch_npu's wrapper made."""
 
-from __future__ import annotations
-
 import contextlib
 import ctypes
 import functools
@@ -116,7 +114,7 @@ class CpuCall:
             write_values(place.zero_()[tuple(map(slice, sizes))], value.reshape(sizes))
 
     def raise_if_it_failed(self) -> None:
-        """The wrapper accepted a call that the CPU cannot compute. Only CANN knows what becomes of it."""
+        """The wrapper accepted a call that the CPU cannot compute. Only CANN knows the result."""
         error = self._error
         if error is None:
             return

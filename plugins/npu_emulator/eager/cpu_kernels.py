@@ -1,7 +1,5 @@
 """The CPU's kernel for each operator, and ours for the backward operators that only torch_npu has."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -65,7 +63,7 @@ _BACKWARD_OPERATORS = {
 def _matmul_backward(
     gradient: Tensor, left: Tensor, right: Tensor, wanted: list[bool]
 ) -> tuple[Tensor | None, Tensor | None]:
-    """torch_npu differentiates matmul as one operator. The CPU takes it apart first, and so has no such kernel."""
+    """torch_npu differentiates matmul as one operator. The CPU decomposes it first, and so has no such kernel."""
     a, b = left, right
     if b.dim() == 1:
         b, gradient = b.unsqueeze(-1), gradient.unsqueeze(-1)

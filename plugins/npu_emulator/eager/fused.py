@@ -224,7 +224,7 @@ def _attention(
     if sparse_mode in (2, 3):
         if mask.shape != (2048, 2048):
             raise RuntimeError(f"emulator: sparse_mode {sparse_mode} takes a mask of 2048 by 2048")
-        seen &= ~mask[row + (len(column) - len(row)) * (sparse_mode == 3), column]
+        seen &= ~mask[row + (len(column) - len(row) if sparse_mode == 3 else 0), column]
     elif sparse_mode not in (0, 1):
         raise NotEmulated(f"sparse_mode {sparse_mode}")
     elif mask is not None:

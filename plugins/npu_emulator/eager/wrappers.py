@@ -92,7 +92,7 @@ def _watched(op: OpOverload, key: str, on_cpu: Callable[..., Any]) -> Callable[.
             streams.drain()
             callers_launches = swap_launches(0)
             try:
-                if callers_launches > 0:  # the calling wrapper's values are already void, and will be replaced
+                if callers_launches > 0:  # the calling wrapper's values are already invalid, and will be replaced
                     return call_wrapper(keys, args, kwargs, _expected_shapes[-1])
                 cpu = CpuCall(op, on_cpu, args, kwargs)
                 streams.run_or_capture(cpu.run)  # first, because the wrapper may overwrite what it writes in place
@@ -118,7 +118,7 @@ def _watched(op: OpOverload, key: str, on_cpu: Callable[..., Any]) -> Callable[.
 
 
 def _distrust_backward(op: OpOverload, result: Any) -> None:
-    """The operators inside this wrapper ran on void values, and have saved those for the backward pass."""
+    """The operators inside this wrapper ran on invalid values, and have saved those for the backward pass."""
 
     def record_gap(gradients: Any) -> None:
         raise gaps.record(gaps.NO_CPU_KERNEL, f"the backward pass of {op}")

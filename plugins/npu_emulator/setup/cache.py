@@ -1,7 +1,5 @@
 """Folders that are built once, however many processes ask for them at the same time."""
 
-from __future__ import annotations
-
 import hashlib
 import os
 import shlex

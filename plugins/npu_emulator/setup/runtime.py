@@ -1,7 +1,5 @@
 """Builds the C runtime, in a folder shaped like a CANN installation."""
 
-from __future__ import annotations
-
 import ctypes
 import os
 import platform

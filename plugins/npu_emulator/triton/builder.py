@@ -20,7 +20,7 @@ from triton.runtime.interpreter import TensorHandle
 from npu_emulator import gaps
 from npu_emulator.errors import KernelFault
 
-ADDRESS_BITS = 44  # argument i gets the addresses around i << 44, so a stray pointer still names its tensor
+ADDRESS_BITS = 44  # argument i gets the addresses around i << 44, so a pointer out of bounds still names its tensor
 _STRAY_INTEGER = 77  # what a load outside its buffer gives; a float is NaN. That is harmless unless the value is used
 _LIBDEVICE: dict[str, Callable[..., Any]] = {
     **{name: getattr(np, name) for name in ("tan", "tanh", "log1p", "isinf", "isnan", "ldexp")},

@@ -73,7 +73,7 @@ def _compare(tuner: Any, arguments: Sequence[Any], candidates: list[_Candidate])
     tensors = [each for each in arguments if isinstance(each, Tensor) and each.numel()]
     coarsest, *others = sorted(candidates, key=lambda candidate: candidate.tile, reverse=True)
     expected = _results(coarsest, tensors, math.inf)
-    smallest = coarsest.tile * builder.accesses / _ACCESSES_ALLOWED  # the cost goes with the number of tiles
+    smallest = coarsest.tile * builder.accesses / _ACCESSES_ALLOWED  # the cost grows with the number of tiles
     # The next coarsest is tried whatever it costs, so that a large kernel is compared too.
     affordable = [each for each in others if each.tile >= smallest] or others[:1]
     budget = max(2 * _ACCESSES_ALLOWED, 4 * builder.accesses)

@@ -1,4 +1,4 @@
-"""torch.compile for "npu". Importing Dynamo and Inductor takes seconds, so each is met only when somebody does."""
+"""torch.compile for "npu". Importing Dynamo and Inductor takes seconds, so each is set up only when it is imported."""
 
 import importlib
 

@@ -39,7 +39,7 @@ class CompilerFaults(CustomGraphModulePass):
     """Runs on each graph that touches an npu. Its `uuid` enters the FX graph and AOTAutograd cache keys."""
 
     def __call__(self, gm: torch.fx.GraphModule) -> None:
-        compiled.spoil_graph(gm)
+        compiled.apply_compiler_faults(gm)
 
     def uuid(self) -> str:
         # A poisoned card folds constants into garbage, which no healthy process may find in the cache.
@@ -66,7 +66,7 @@ class Wrapper(PythonWrapperCodegen):
     def write_prefix(self) -> None:
         super().write_prefix()
         if compiled.compiler_faults():
-            self.writeline("torch.npu._note_spoiled_run()")
+            self.writeline("torch.npu._note_faulty_run()")
 
     def define_kernel(self, kernel_name: str, kernel_body: str, *args: Any, **kwargs: Any) -> None:
         head, tagged, tail = kernel_body.rpartition(_DEVICE_TAG)

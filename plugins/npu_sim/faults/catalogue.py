@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any
 
-from npu_sim.faults import compile_runtime, effects, kernel_bugs, runtime
+from npu_sim.faults import compile_runtime, effects, kernel_bugs, runtime  # noqa: F401  (adds to runtime.FAULTS)
 from npu_sim.faults.effects import in_place, replacing
 
 
@@ -64,7 +64,6 @@ _FAULTS = (
     Fault("no-kernels", "right values, but compiled code only calls eager kernels", _COMPILER, effects.fall_back),
     Fault("dead-card", "physical card N is poisoned from the start, in every process", _CARD, effects.kill_card),
     *(Fault(name, description, _RUNTIME, plant) for name, description, plant in runtime.FAULTS),
-    *(Fault(name, description, _RUNTIME, plant) for name, description, plant in compile_runtime.FAULTS),
 )
 
 CATALOGUE: Mapping[str, Fault] = MappingProxyType({fault.name: fault for fault in _FAULTS})

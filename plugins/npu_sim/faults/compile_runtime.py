@@ -1,66 +1,31 @@
 """Faults in the machinery around generated kernels: arguments, guards, the cache and replay.
 
-None changes what Inductor makes of a graph, so faulty and clean runs share its caches and cannot spoil them. The
+None changes what Inductor makes of a graph, so faulty and clean runs share its caches and cannot corrupt them. The
 catalogue is read by processes that must not import torch, so this file imports it inside functions only.
 """
 
-from __future__ import annotations
-
-import contextlib
 import functools
-import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from npu_sim.faults.effects import tensors_in
-from npu_sim.faults.runtime import Fire, Plant, Real, Replacement
-from npu_sim.import_hook import after_import
+from npu_sim.faults.runtime import Fire, Real, fault
 
-FAULTS: list[tuple[str, str, Plant]] = []
 Launch = Callable[[list[Any]], Any]  # takes a graph's inputs, and empties the list
 
-_COMPILE = "torch", "_TorchCompileInductorWrapper", "__call__"
-_CACHE_HIT = "torch._inductor.output_code", "CompiledFxGraph", "after_deserialization"
-_READY = "torch._inductor.output_code", "CompiledFxGraph", "post_compile"  # follows a compile and a cache hit alike
-
-
-def _fault(name: str, description: str, method: tuple[str, str, str]) -> Callable[[Replacement], Replacement]:
-    def register(replacement: Replacement) -> Replacement:
-        FAULTS.append((name, description, lambda fire: _instead_of(*method, functools.partial(replacement, fire))))
-        return replacement
-
-    return register
-
-
-@contextlib.contextmanager
-def _instead_of(module: str, owner: str, method: str, replacement: Replacement) -> Iterator[None]:
-    """It waits for the module, since planting a fault must not load the compiler."""
-    from unittest import mock
-
-    ended = False
-
-    def patch() -> None:
-        if not ended:
-            cls = getattr(sys.modules[module], owner)
-            real = getattr(cls, method)
-            patches.enter_context(mock.patch.object(cls, method, lambda *args, **kw: replacement(real, *args, **kw)))
-
-    with contextlib.ExitStack() as patches:
-        after_import(module, patch)
-        try:
-            yield
-        finally:
-            ended = True
+_COMPILE = "torch:_TorchCompileInductorWrapper.__call__"
+_CACHE_HIT = "torch._inductor.output_code:CompiledFxGraph.after_deserialization"
+_READY = "torch._inductor.output_code:CompiledFxGraph.post_compile"  # follows both a compile and a cache hit
 
 
 def _launch_fault(name: str, description: str) -> Callable[[Callable[[Fire, Any, Launch], Launch]], None]:
     """For a function that is given each compiled graph with its launcher, and returns the launcher to use."""
 
-    def register(spoil: Callable[[Fire, Any, Launch], Launch]) -> None:
-        @_fault(name, description, _READY)
+    def register(wrap: Callable[[Fire, Any, Launch], Launch]) -> None:
+        @fault(name, description, _READY)
         def ready(fire: Fire, real: Real, graph: Any, *args: Any, **kwargs: Any) -> None:
             if "npu" in graph.device_types:
-                graph.current_callable = spoil(fire, graph, graph.current_callable)
+                graph.current_callable = wrap(fire, graph, graph.current_callable)
             real(graph, *args, **kwargs)
 
     return register
@@ -70,7 +35,7 @@ def _launch_fault(name: str, description: str) -> Callable[[Callable[[Fire, Any,
 def _stale_scalar(fire: Fire, graph: Any, launch: Launch) -> Launch:
     first: dict[int, Any] = {}
 
-    def spoiled(inputs: list[Any]) -> Any:
+    def faulty(inputs: list[Any]) -> Any:
         sizes = {size for tensor in tensors_in(inputs) for size in tensor.shape}
         for position, value in enumerate(inputs):
             # Dynamo passes a float that changes as a tensor on the host.
@@ -80,30 +45,30 @@ def _stale_scalar(fire: Fire, graph: Any, launch: Launch) -> Launch:
                 inputs[position] = first[position]
         return launch(inputs)
 
-    return spoiled
+    return faulty
 
 
 @_launch_fault("dynamic-launch", "compiled code raises a TypeError when it is given a symbolic size")
 def _dynamic_launch(fire: Fire, graph: Any, launch: Launch) -> Launch:
-    def spoiled(inputs: list[Any]) -> Any:
+    def faulty(inputs: list[Any]) -> Any:
         if any(isinstance(value, int) for value in inputs):
             fire()
             raise TypeError("the kernel's launcher takes tensors, and was given an int")
         return launch(inputs)
 
-    return spoiled
+    return faulty
 
 
 @_launch_fault("dropped-mutation", "compiled code writes to copies of its inputs")
 def _dropped_mutation(fire: Fire, graph: Any, launch: Launch) -> Launch:
-    def spoiled(inputs: list[Any]) -> Any:
+    def faulty(inputs: list[Any]) -> Any:
         for position in graph.mutated_input_idxs:
             fire()
             given = inputs[position].detach()
             inputs[position] = given.new_empty_strided(given.shape, given.stride()).copy_(given)
         return launch(inputs)
 
-    return spoiled
+    return faulty
 
 
 @_launch_fault("stale-replay", "under `reduce-overhead`, replays read the inputs of the call that was captured")
@@ -112,14 +77,14 @@ def _stale_replay(fire: Fire, graph: Any, launch: Launch) -> Launch:
 
     calls: list[list[Any]] = []
 
-    def spoiled(inputs: list[Any]) -> Any:
+    def faulty(inputs: list[Any]) -> Any:
         if len(calls) < 2:  # the warm-up and the capture
             calls.append(list(inputs))
             return launch(inputs)
         fire()
         return launch(list(calls[-1]))
 
-    return spoiled if config.triton.cudagraphs else launch
+    return faulty if config.triton.cudagraphs else launch
 
 
 @_launch_fault("fallback-strides", "compiled code misreads an eager operator's result that is not contiguous")
@@ -132,7 +97,7 @@ def _fallback_strides(fire: Fire, graph: Any, launch: Launch) -> Launch:
             fire()
             tensor.as_strided((tensor.numel(),), (1,)).copy_(tensor.flatten().clone())
 
-    def spoiled(inputs: list[Any]) -> Any:
+    def faulty(inputs: list[Any]) -> Any:
         checks: dict[str, Any] = {
             name: names[name] for name in ("assert_size_stride", "assert_tensor_metadata") if name in names
         }
@@ -142,10 +107,10 @@ def _fallback_strides(fire: Fire, graph: Any, launch: Launch) -> Launch:
         finally:
             names.update(checks)
 
-    return spoiled
+    return faulty
 
 
-@_fault("recompiles", "the backend fixes every symbolic size, so each new shape compiles again", _COMPILE)
+@fault("recompiles", "the backend fixes every symbolic size, so each new shape compiles again", _COMPILE)
 def _recompiles(fire: Fire, real: Real, backend: Any, graph: Any, inputs: list[Any], **options: Any) -> Any:
     import torch
 
@@ -156,7 +121,7 @@ def _recompiles(fire: Fire, real: Real, backend: Any, graph: Any, inputs: list[A
     return compiled
 
 
-@_fault("gelu-formula", "compiled `gelu` uses the tanh formula, whichever is asked for", _COMPILE)
+@fault("gelu-formula", "compiled `gelu` uses the tanh formula, whichever is asked for", _COMPILE)
 def _gelu_formula(fire: Fire, real: Real, backend: Any, graph: Any, inputs: list[Any], **options: Any) -> Any:
     import torch
 
@@ -168,7 +133,7 @@ def _gelu_formula(fire: Fire, real: Real, backend: Any, graph: Any, inputs: list
     return real(backend, graph, inputs, **options)
 
 
-@_fault("cached-constants", "a hit in the FX graph cache leaves tensor constants on the host", _CACHE_HIT)
+@fault("cached-constants", "a hit in the FX graph cache leaves tensor constants on the host", _CACHE_HIT)
 def _cached_constants(fire: Fire, real: Real, graph: Any, *args: Any) -> Any:
     if any(tensor.device.type == "npu" for tensor in graph.constants.values()):
         fire()

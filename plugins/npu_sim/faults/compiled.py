@@ -1,7 +1,7 @@
 """Faults in generated kernels and in the compiler.
 
 A kernel fault acts at launch and leaves the generated code alone, so faulty and clean runs share Inductor's caches and
-cannot spoil them. A compiler fault changes the code, so it enters the cache keys.
+cannot corrupt them. A compiler fault changes the code, so it enters the cache keys.
 """
 
 from __future__ import annotations
@@ -34,12 +34,12 @@ def compiler_faults() -> list[str]:
     return sorted(planted.text for planted in _at(Site.COMPILER))
 
 
-def spoil_graph(graph: torch.fx.GraphModule) -> None:
+def apply_compiler_faults(graph: torch.fx.GraphModule) -> None:
     for planted in _at(Site.COMPILER):
         planted.fault.effect(graph, planted.fire)
 
 
-def note_spoiled_run() -> None:
+def note_faulty_run() -> None:
     """Called by code that was compiled under compiler faults, each time that it runs."""
     for planted in _at(Site.COMPILER):
         planted.fire()

@@ -80,7 +80,7 @@ class _Interceptor:
             ]
             return self._real.call_boxed(_DEVICE_KEY, *restored, **kwargs)
 
-        if TracingContext.try_get() is not None:  # a spoiled constant, folded now, would stay in Inductor's cache
+        if TracingContext.try_get() is not None:  # a wrong constant, folded now, would stay in Inductor's cache
             return run()
         name = self._schema.name.removeprefix("aten::")
         return run_through(self.faults, name, device, tensors, tensors_in(written), run)

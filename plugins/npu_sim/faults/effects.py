@@ -1,4 +1,4 @@
-"""What faults do. Each effect calls `fire` before it acts, and only if there is something to spoil.
+"""What faults do. Each effect calls `fire` before it acts, and only if there is something to change.
 
 The catalogue is read by processes that must not import torch, so this file imports it inside functions only.
 """
@@ -78,7 +78,7 @@ def replacing(change: Callable[[Tensor], Tensor], min_numel: int = 0) -> Effect:
 
 
 def _writable(tensor: Tensor) -> Tensor:
-    """The same elements, once each, and out of autograd's sight, as they are for a kernel."""
+    """The same elements, once each, and hidden from autograd, as they are for a kernel."""
     sizes = [size if stride else 1 for size, stride in zip(tensor.shape, tensor.stride(), strict=True)]
     return tensor.data.as_strided(sizes, tensor.stride())
 
@@ -122,9 +122,9 @@ def with_gaps(tensor: Tensor) -> Tensor:
 
 def clobber_input(call: Call) -> Any:
     result = call.run()
-    if victim := [tensor for tensor in call.inputs if tensor.numel()][:1]:
+    if first := [tensor for tensor in call.inputs if tensor.numel()][:1]:
         call.fire()
-        make_wrong(_writable(victim[0]))
+        make_wrong(_writable(first[0]))
     return result
 
 

@@ -50,7 +50,7 @@ def _marker(state: Path, text: str) -> Path:
 @dataclass
 class _Thread(threading.local):
     in_effect: bool = False  # the operators that an effect itself uses are healthy
-    acting: frozenset[Planted] = field(default_factory=frozenset)  # abs calls abs.out, but is spoiled only once
+    acting: frozenset[Planted] = field(default_factory=frozenset)  # abs calls abs.out, but gets the fault only once
 
 
 _thread = _Thread()

@@ -298,7 +298,7 @@ EAGER: list[Row] = [
     ("saturate", "an infinity becomes the largest finite number", _SATURATED, "exp"),
     (
         "ignore-nan",
-        "a NaN in the input is passed over",
+        "a NaN in the input is ignored",
         _reading(lambda x: x.masked_fill(x.isnan(), -math.inf) if x.isnan().any() else None),
         "amax",
     ),

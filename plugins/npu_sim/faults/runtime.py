@@ -1,4 +1,4 @@
-"""Faults that are no one operator's arithmetic: in copies, checkpoints, memory accounts and the device's state.
+"""Faults outside any single operator: in copies, checkpoints, memory statistics and the device's state.
 
 Each is a function of `fire` that returns a context, inside which the fault is in place. The catalogue is read by
 processes that must not import torch, so this file imports it inside functions only.
@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from npu_sim.faults.effects import tensors_in
+from npu_sim.import_hook import after_import
 
 if TYPE_CHECKING:
     import torch
@@ -27,10 +28,10 @@ Replacement = Callable[..., Any]  # is given `fire`, what it replaces, and then 
 
 FAULTS: list[tuple[str, str, Plant]] = []
 _INT32_MAX = 2**31 - 1
-_MOST_BLOCKS = 65_535
+_MAX_BLOCKS = 65_535
 
 
-def _fault(name: str, description: str, replaces: str) -> Callable[[Replacement], Replacement]:
+def fault(name: str, description: str, replaces: str) -> Callable[[Replacement], Replacement]:
     """`replaces` is an ATen overload such as `aten::copy_`, or a Python attribute such as `torch.load`."""
     site = _instead_of_kernel if replaces.startswith("aten::") else _instead_of_attribute
 
@@ -43,17 +44,24 @@ def _fault(name: str, description: str, replaces: str) -> Callable[[Replacement]
 
 @contextlib.contextmanager
 def _instead_of_attribute(path: str, replacement: Replacement) -> Iterator[None]:
+    """A path with a colon waits for the module before it, so that planting a fault does not load the compiler."""
     from unittest import mock
 
     owner_path, _, name = path.rpartition(".")
-    owner = pkgutil.resolve_name(owner_path)
-    real = getattr(owner, name)
+    ended = False
 
-    def replaced(*args: Any, **kwargs: Any) -> Any:  # a function, so that it binds as a method does
-        return replacement(real, *args, **kwargs)
+    def patch() -> None:
+        if not ended:
+            owner = pkgutil.resolve_name(owner_path)
+            real = getattr(owner, name)
+            patches.enter_context(mock.patch.object(owner, name, lambda *args, **kw: replacement(real, *args, **kw)))
 
-    with mock.patch.object(owner, name, replaced):
-        yield
+    with contextlib.ExitStack() as patches:
+        after_import(path.partition(":")[0] if ":" in path else "torch", patch)
+        try:
+            yield
+        finally:
+            ended = True
 
 
 @contextlib.contextmanager
@@ -79,7 +87,7 @@ def _on_card(tree: Any) -> list[Tensor]:
 # Copies
 
 
-@_fault("copy-into-neg", "`copy_` ignores that its destination is a lazily negated view", "aten::copy_")
+@fault("copy-into-neg", "`copy_` ignores that its destination is a lazily negated view", "aten::copy_")
 def _copy_into_neg(fire: Fire, real: Real, to: Tensor, source: Tensor, *rest: Any) -> Tensor:
     import torch
 
@@ -89,14 +97,14 @@ def _copy_into_neg(fire: Fire, real: Real, to: Tensor, source: Tensor, *rest: An
     return to
 
 
-@_fault("copy-from-conj", "`copy_` ignores that its source is a lazily conjugated view", "aten::copy_")
+@fault("copy-from-conj", "`copy_` ignores that its source is a lazily conjugated view", "aten::copy_")
 def _copy_from_conj(fire: Fire, real: Real, to: Tensor, source: Tensor, *rest: Any) -> Tensor:
     if source.is_conj():
         fire()
     return real(to, source.conj() if source.is_conj() else source, *rest)
 
 
-@_fault("copy-from-zeros", "`copy_` raises for a lazy zero tensor, which has no storage", "aten::copy_")
+@fault("copy-from-zeros", "`copy_` raises for a lazy zero tensor, which has no storage", "aten::copy_")
 def _copy_from_zeros(fire: Fire, real: Real, to: Tensor, source: Tensor, *rest: Any) -> Tensor:
     if source._is_zerotensor():
         fire()
@@ -104,7 +112,7 @@ def _copy_from_zeros(fire: Fire, real: Real, to: Tensor, source: Tensor, *rest: 
     return real(to, source, *rest)
 
 
-@_fault("copy-offset", "`copy_` reads a view on the card from the start of its storage", "aten::copy_")
+@fault("copy-offset", "`copy_` reads a view on the card from the start of its storage", "aten::copy_")
 def _copy_offset(fire: Fire, real: Real, to: Tensor, source: Tensor, *rest: Any) -> Tensor:
     if _on_card(source) and source.storage_offset() and source.numel():
         fire()
@@ -112,7 +120,7 @@ def _copy_offset(fire: Fire, real: Real, to: Tensor, source: Tensor, *rest: Any)
     return real(to, source, *rest)
 
 
-@_fault("cast-truncates", "a cast from float32 to bfloat16 drops bits instead of rounding", "aten::copy_")
+@fault("cast-truncates", "a cast from float32 to bfloat16 drops bits instead of rounding", "aten::copy_")
 def _cast_truncates(fire: Fire, real: Real, to: Tensor, source: Tensor, *rest: Any) -> Tensor:
     import torch
 
@@ -122,7 +130,7 @@ def _cast_truncates(fire: Fire, real: Real, to: Tensor, source: Tensor, *rest: A
     return real(to, source, *rest)
 
 
-@_fault("copy-switches-card", "a copy between cards leaves the source's card current", "torch.Tensor.copy_")
+@fault("copy-switches-card", "a copy between cards leaves the source's card current", "torch.Tensor.copy_")
 def _copy_switches_card(fire: Fire, real: Real, to: Tensor, source: Any, *args: Any, **kwargs: Any) -> Tensor:
     import torch
 
@@ -132,7 +140,7 @@ def _copy_switches_card(fire: Fire, real: Real, to: Tensor, source: Any, *args: 
     return real(to, source, *args, **kwargs)
 
 
-@_fault("to-aliases", "`to(dtype, copy=True)` returns the tensor itself if it has that dtype", "torch.Tensor.to")
+@fault("to-aliases", "`to(dtype, copy=True)` returns the tensor itself if it has that dtype", "torch.Tensor.to")
 def _to_aliases(fire: Fire, real: Real, tensor: Tensor, *args: Any, **kwargs: Any) -> Tensor:
     if kwargs.get("copy") and _on_card(tensor) and args[:1] and args[0] is tensor.dtype:
         fire()
@@ -140,7 +148,7 @@ def _to_aliases(fire: Fire, real: Real, tensor: Tensor, *args: Any, **kwargs: An
     return real(tensor, *args, **kwargs)
 
 
-@_fault("to-loses-strides", "a permuted tensor becomes contiguous on its way to a card", "torch.Tensor.to")
+@fault("to-loses-strides", "a permuted tensor becomes contiguous on its way to a card", "torch.Tensor.to")
 def _to_loses_strides(fire: Fire, real: Real, tensor: Tensor, *args: Any, **kwargs: Any) -> Tensor:
     moved = real(tensor, *args, **kwargs)
     if _on_card(moved) and not _on_card(tensor) and not moved.is_contiguous():
@@ -149,7 +157,7 @@ def _to_loses_strides(fire: Fire, real: Real, tensor: Tensor, *args: Any, **kwar
     return moved
 
 
-@_fault("index-complex", "indexing with a tensor is not implemented for complex dtypes", "aten::index.Tensor")
+@fault("index-complex", "indexing with a tensor is not implemented for complex dtypes", "aten::index.Tensor")
 def _index_complex(fire: Fire, real: Real, tensor: Tensor, indices: Any) -> Tensor:
     if tensor.is_complex():
         fire()
@@ -160,7 +168,7 @@ def _index_complex(fire: Fire, real: Real, tensor: Tensor, indices: Any) -> Tens
 # Checkpoints
 
 
-@_fault(
+@fault(
     "load-legacy-on-host",
     "legacy files, and so pickles, load onto the host whatever `map_location` is",
     "torch.serialization._legacy_load",
@@ -170,7 +178,7 @@ def _load_legacy_on_host(fire: Fire, real: Real, file: Any, map_location: Any, *
     return real(file, "cpu", *args, **kwargs)
 
 
-@_fault("load-requires-grad", "`torch.load` writes in place to a leaf that requires its gradient", "torch.load")
+@fault("load-requires-grad", "`torch.load` writes in place to a leaf that requires its gradient", "torch.load")
 def _load_requires_grad(fire: Fire, real: Real, *args: Any, **kwargs: Any) -> Any:
     loaded = real(*args, **kwargs)
     for tensor in _on_card(loaded):
@@ -180,7 +188,7 @@ def _load_requires_grad(fire: Fire, real: Real, *args: Any, **kwargs: Any) -> An
     return loaded
 
 
-@_fault("load-unshares", "`torch.load` gives each tensor a storage of its own", "torch.load")
+@fault("load-unshares", "`torch.load` gives each tensor a storage of its own", "torch.load")
 def _load_unshares(fire: Fire, real: Real, *args: Any, **kwargs: Any) -> Any:
     loaded = real(*args, **kwargs)
     for tensor in _on_card(loaded)[1:]:
@@ -190,7 +198,7 @@ def _load_unshares(fire: Fire, real: Real, *args: Any, **kwargs: Any) -> Any:
     return loaded
 
 
-@_fault("load-int32", "`torch.load` raises for a side or a stride past 2**31 - 1", "torch.load")
+@fault("load-int32", "`torch.load` raises for a side or a stride past 2**31 - 1", "torch.load")
 def _load_int32(fire: Fire, real: Real, *args: Any, **kwargs: Any) -> Any:
     loaded = real(*args, **kwargs)
     if any(number > _INT32_MAX for tensor in _on_card(loaded) for number in (*tensor.shape, *tensor.stride())):
@@ -199,7 +207,7 @@ def _load_int32(fire: Fire, real: Real, *args: Any, **kwargs: Any) -> Any:
     return loaded
 
 
-@_fault("save-keeps-memory", "`torch.save` keeps its tensors until the next garbage collection", "torch.save")
+@fault("save-keeps-memory", "`torch.save` keeps its tensors until the next garbage collection", "torch.save")
 def _save_keeps_memory(fire: Fire, real: Real, value: Any, *args: Any, **kwargs: Any) -> None:
     if cycle := list[Any](_on_card(value)):
         fire()
@@ -210,7 +218,7 @@ def _save_keeps_memory(fire: Fire, real: Real, value: Any, *args: Any, **kwargs:
 # Memory
 
 
-@_fault("mem-info-needs-index", "`mem_get_info` refuses a device without an index", "torch.npu.mem_get_info")
+@fault("mem-info-needs-index", "`mem_get_info` refuses a device without an index", "torch.npu.mem_get_info")
 def _mem_info_needs_index(fire: Fire, real: Real, device: Any = None) -> tuple[int, int]:
     if str(device) == "npu":
         fire()
@@ -218,12 +226,12 @@ def _mem_info_needs_index(fire: Fire, real: Real, device: Any = None) -> tuple[i
     return real(device)
 
 
-@_fault("peak-not-reset", "`reset_peak_memory_stats` does nothing", "torch.npu.reset_peak_memory_stats")
+@fault("peak-not-reset", "`reset_peak_memory_stats` does nothing", "torch.npu.reset_peak_memory_stats")
 def _peak_not_reset(fire: Fire, real: Real, device: Any = None) -> None:
     fire()
 
 
-@_fault("oom-untyped", "`torch.empty` runs out of memory with a plain RuntimeError", "torch.empty")
+@fault("oom-untyped", "`torch.empty` runs out of memory with a plain RuntimeError", "torch.empty")
 def _oom_untyped(fire: Fire, real: Real, *args: Any, **kwargs: Any) -> Tensor:
     import torch
 
@@ -259,12 +267,12 @@ FAULTS.append(("double-free", "the second `empty_cache` after a matrix product a
 # State
 
 
-@_fault("seed-ignored", "`torch.manual_seed` leaves the cards' generators as they are", "torch.npu.manual_seed_all")
+@fault("seed-ignored", "`torch.manual_seed` leaves the cards' generators as they are", "torch.npu.manual_seed_all")
 def _seed_ignored(fire: Fire, real: Real, seed: int) -> None:
     fire()
 
 
-@_fault("rng-state-rewinds", "`set_rng_state` restores the seed, but not the position", "torch.npu.set_rng_state")
+@fault("rng-state-rewinds", "`set_rng_state` restores the seed, but not the position", "torch.npu.set_rng_state")
 def _rng_state_rewinds(fire: Fire, real: Real, state: Tensor, device: Any = "npu") -> None:
     import torch
 
@@ -273,7 +281,7 @@ def _rng_state_rewinds(fire: Fire, real: Real, state: Tensor, device: Any = "npu
     real(generator.manual_seed(generator.initial_seed()).get_state(), device)
 
 
-@_fault("stream-stays", "a stream stays current if its block ends with an error", "torch.npu.stream")
+@fault("stream-stays", "a stream stays current if its block ends with an error", "torch.npu.stream")
 @contextlib.contextmanager
 def _stream_stays(fire: Fire, real: Real, stream: torch.Stream) -> Iterator[None]:
     import torch
@@ -287,9 +295,9 @@ def _stream_stays(fire: Fire, real: Real, stream: torch.Stream) -> Iterator[None
         raise
 
 
-@_fault(
+@fault(
     "lent-weights",
-    "a recurrent layer goes on using the weights that `functional_call` lent it",
+    "a recurrent layer keeps the weights of `functional_call` after that call",
     "torch.nn.RNNBase._update_flat_weights",
 )
 def _lent_weights(fire: Fire, real: Real, layer: Any) -> None:
@@ -301,15 +309,13 @@ def _lent_weights(fire: Fire, real: Real, layer: Any) -> None:
         fire()
 
 
-@_fault(
-    "script-does-nothing", "`torch.jit.script` returns its argument, as under `transfer_to_npu`", "torch.jit.script"
-)
+@fault("script-does-nothing", "`torch.jit.script` returns its argument, as under `transfer_to_npu`", "torch.jit.script")
 def _script_does_nothing(fire: Fire, real: Real, function: Any, *args: Any, **kwargs: Any) -> Any:
     fire()
     return function
 
 
-@_fault("factory-ignores-card", "`eye` makes its result on the current card, whichever is named", "aten::eye")
+@fault("factory-ignores-card", "`eye` makes its result on the current card, whichever is named", "aten::eye")
 def _factory_ignores_card(fire: Fire, real: Real, *args: Any, device: torch.device, **options: Any) -> Tensor:
     import torch
 
@@ -318,15 +324,15 @@ def _factory_ignores_card(fire: Fire, real: Real, *args: Any, device: torch.devi
     return real(*args, device=torch.device("npu"), **options)
 
 
-@_fault("launch-limit", "adaptive average pooling leaves the rows past 65,535 at zero", "aten::_adaptive_avg_pool2d")
-@_fault(
+@fault("launch-limit", "adaptive average pooling leaves the rows past 65,535 at zero", "aten::_adaptive_avg_pool2d")
+@fault(
     "launch-limit-backward",
     "the gradient of adaptive average pooling leaves the rows past 65,535 at zero",
     "aten::_adaptive_avg_pool2d_backward",
 )
 def _launch_limit(fire: Fire, real: Real, *args: Any) -> Tensor:
     result = real(*args)
-    if result.size(-2) > _MOST_BLOCKS:
+    if result.size(-2) > _MAX_BLOCKS:
         fire()
-        result[..., _MOST_BLOCKS:, :] = 0
+        result[..., _MAX_BLOCKS:, :] = 0
     return result

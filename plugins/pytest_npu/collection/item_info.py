@@ -1,7 +1,5 @@
 """What the controller must know about a test. It collects nothing itself, so a worker sends it this."""
 
-from __future__ import annotations
-
 import functools
 import shlex
 from pathlib import Path

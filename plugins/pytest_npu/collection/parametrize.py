@@ -1,7 +1,5 @@
 """One test per dtype and backend."""
 
-from __future__ import annotations
-
 import pytest
 
 from npu_conformance.dtypes import FLOATS, dtype_name

@@ -1,7 +1,5 @@
 """Which of the collected tests an active run runs: by level and shard, with a preflight for each backend."""
 
-from __future__ import annotations
-
 import gc
 import hashlib
 from collections.abc import Callable, Generator

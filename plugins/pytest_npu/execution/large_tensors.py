@@ -1,7 +1,5 @@
 """`largeTensorTest`, a drop-in for PyTorch's, which skips every such test on an NPU."""
 
-from __future__ import annotations
-
 import functools
 import inspect
 from collections.abc import Callable

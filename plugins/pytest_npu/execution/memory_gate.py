@@ -1,7 +1,5 @@
 """Makes a large test wait until its memory is free. The decorator and the marker both use this."""
 
-from __future__ import annotations
-
 import contextlib
 import gc
 import inspect
@@ -171,7 +169,7 @@ def _need(size: int, named: object) -> Need:
         raise ValueError(f'{named!r} is not a device whose memory can be checked: use "npu" or "cpu"')
     if kind == "cpu" or (context := current()).target.device_type == "cpu":
         return Need("host", "host", size, _host_memory)
-    # Any accelerator's name means the target, so that a test written for CUDA is gated too.
+    # Any accelerator's name means the target, so that a test written for CUDA waits too.
     position = int(index) if index else context.target.module.current_device()
     if position >= len(context.devices):
         raise unittest.SkipTest(f"{named} is not among this worker's {len(context.devices)} cards")

@@ -1,7 +1,5 @@
 """A test's inputs depend on --npu-seed and its id alone: not on order, worker or card."""
 
-from __future__ import annotations
-
 import hashlib
 import random
 

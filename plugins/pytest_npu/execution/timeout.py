@@ -1,7 +1,5 @@
 """A test's time limit."""
 
-from __future__ import annotations
-
 import contextlib
 import signal
 from collections.abc import Generator, Iterator

@@ -1,7 +1,5 @@
 """Which cards of one machine have room for a worker."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """Surveys and prepares one machine for a run."""
 
-from __future__ import annotations
-
 import dataclasses
 import hashlib
 import os

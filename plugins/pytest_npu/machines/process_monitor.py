@@ -1,7 +1,5 @@
 """Monitors and kills the worker processes on one machine."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import re

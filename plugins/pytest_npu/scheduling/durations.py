@@ -1,7 +1,5 @@
 """Which tests are known to take so long that starting them late would leave the other workers idle."""
 
-from __future__ import annotations
-
 import pytest
 
 from npu_reports.errors import ReportError

@@ -259,12 +259,8 @@ class Scheduler:
         if self._stopping or not worker.healthy or worker.group.slots.retired.intersection(worker.cards):
             self._ask_to_exit(worker)
         elif job := worker.next_job or self._queue.take(worker.kind, worker):
-            worker.running, worker.next_job, worker.fresh, worker.last_test = (
-                RunningTest(job),
-                None,
-                False,
-                job.test.fresh,
-            )
+            worker.running, worker.next_job = RunningTest(job), None
+            worker.fresh, worker.last_test = False, job.test.fresh
             worker.phase, worker.deadline = Phase.BUSY, self._now() + _STARTING_SECONDS
             self._transport.send(worker.node, messages.RunTest(job.index, self._recorder.listed_outcomes(job.test)))
         elif not self._queue.waits_for_preflight(worker.kind):

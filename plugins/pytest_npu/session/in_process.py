@@ -1,7 +1,5 @@
 """An active run without workers: -n0, -s, --pdb. It cannot survive a crash or replace a poisoned process."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Generator
 

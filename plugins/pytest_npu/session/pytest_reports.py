@@ -1,7 +1,5 @@
 """Tells pytest the final result of a test, through pytest's own reports."""
 
-from __future__ import annotations
-
 import pytest
 
 from npu_reports.outcomes import Outcome

@@ -1,7 +1,5 @@
 """The report folder of a run: locks it, keeps an earlier unfinished journal, and stores repro scripts."""
 
-from __future__ import annotations
-
 import contextlib
 import fcntl
 import hashlib

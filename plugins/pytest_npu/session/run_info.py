@@ -1,7 +1,5 @@
 """How a run describes itself: its environment, and the command that repeats one of its tests."""
 
-from __future__ import annotations
-
 import datetime
 import os
 import platform

@@ -1,7 +1,5 @@
 """Ends an active run, also after a signal: writes the reports, and sets an exit status that agrees with them."""
 
-from __future__ import annotations
-
 import signal
 import threading
 from collections.abc import Callable, Generator
@@ -17,6 +15,8 @@ _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 class Shutdown:
+    """Owns the signal handlers during the run, and remembers which signal arrived."""
+
     def __init__(
         self, config: pytest.Config, recorder: ResultRecorder, final_problems: Callable[[], list[str]]
     ) -> None:

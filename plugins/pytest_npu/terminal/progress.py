@@ -1,7 +1,5 @@
 """Prints a progress line at intervals, with the time remaining and the failures so far."""
 
-from __future__ import annotations
-
 import time
 
 import pytest

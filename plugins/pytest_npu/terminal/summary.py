@@ -1,7 +1,5 @@
 """What an active run adds to the terminal: a header, and a summary of what was checked."""
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any

@@ -1,7 +1,5 @@
 """--npu-default-device. PyTorch's default device does not reach into TorchScript, so its graphs are edited too."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 from collections.abc import Callable, Iterable, Iterator

@@ -1,7 +1,5 @@
 """Adapts torch.testing._internal.common_device_type: which classes a template gives, and what its decorators mean."""
 
-from __future__ import annotations
-
 import functools
 import os
 import unittest

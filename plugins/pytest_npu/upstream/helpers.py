@@ -1,7 +1,5 @@
 """What each module of torch.testing._internal needs once it has been imported."""
 
-from __future__ import annotations
-
 import functools
 import unittest
 from typing import Any

@@ -1,7 +1,5 @@
 """Loads the test tree and PyTorch's test helpers, translated and adapted. Nothing is written beside them."""
 
-from __future__ import annotations
-
 import functools
 import importlib.util
 import linecache
@@ -83,7 +81,7 @@ class _Loader(SourceFileLoader):
         original = importlib.util.decode_source(self.get_data(self.path))
         source = translate(original, self._device, self.path, _has_triton()) if self._device else original
         if source != original:
-            # TorchScript compiles the text that `inspect` finds here. An entry with no time never goes stale.
+            # TorchScript compiles the text that `inspect` finds here. An entry with no time is never invalidated.
             lines = [f"{line}\n" for line in source.removesuffix("\n").split("\n")]
             linecache.cache[self.path] = (len(source), None, lines, self.path)
         elif self._installed:

@@ -101,7 +101,7 @@ class UpstreamMode:
     def _default_device_for(self, item: pytest.Item) -> contextlib.AbstractContextManager[None]:
         if self._default_device is None:
             return contextlib.nullcontext()
-        # A device-generic test is told its device, and counts on the CPU as the default for its references.
+        # A device-generic test is told its device, and expects the CPU as the default for its references.
         return self._default_device.during_test(not hasattr(getattr(item, "cls", None), "get_primary_device"))
 
     def _allocations(self) -> int | None:

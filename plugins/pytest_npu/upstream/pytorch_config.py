@@ -1,6 +1,4 @@
-"""Sets aside what PyTorch's checkout configures for its own runner. Called before any conftest.py is loaded."""
-
-from __future__ import annotations
+"""Disables what PyTorch's checkout configures for its own runner. Called before any conftest.py is loaded."""
 
 import os
 from pathlib import Path

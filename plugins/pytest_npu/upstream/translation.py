@@ -4,8 +4,6 @@ Translating the tests, rather than redirecting torch.cuda, leaves PyTorch as its
 TorchScript still know that there is no CUDA.
 """
 
-from __future__ import annotations
-
 import ast
 import contextlib
 import itertools
@@ -93,7 +91,7 @@ def _is_negative(condition: ast.expr) -> bool:
 
 
 class _Translator(ast.NodeVisitor):
-    """A test for every device that asks "is this CUDA?" asks for NVIDIA's peculiarities, so the answer stays no."""
+    """A test for every device that asks "is this CUDA?" asks for NVIDIA's special behaviour, so the answer stays no."""
 
     def __init__(self, data: bytes, device: str, templates: set[str], has_triton: bool) -> None:
         self._data, self._device, self._templates = data, device, templates
@@ -137,7 +135,7 @@ class _Translator(ast.NodeVisitor):
 
     def visit_Try(self, node: ast.Try) -> None:
         before = self._replaces_triton
-        if any(map(_imports_triton, node.body)):  # the file copes by itself
+        if any(map(_imports_triton, node.body)):  # the file handles this itself
             self._replaces_triton = False
         self.generic_visit(node)
         self._replaces_triton = before
@@ -257,7 +255,7 @@ class _Translator(ast.NodeVisitor):
         else:  # TorchScript has no .npu()
             self._rename(method, "to")
             inside = self._data.index(b"(", self._span(method)[1]) + 1
-            self._edit(inside, inside, f'device="{self._device}"' + ", " * bool(call.keywords))
+            self._edit(inside, inside, f'device="{self._device}"' + (", " if call.keywords else ""))
         self.visit(method.value)
 
     @staticmethod

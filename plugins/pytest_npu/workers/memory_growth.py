@@ -1,7 +1,5 @@
 """Decides when a worker uses too much host memory. A process never frees all the memory of a compile."""
 
-from __future__ import annotations
-
 import psutil
 
 # With frequent checks, every test that needs much memory would cause a restart.

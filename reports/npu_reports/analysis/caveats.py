@@ -1,6 +1,4 @@
-"""What a green verdict does not show. The terminal and the page both say it."""
-
-from __future__ import annotations
+"""What a passing run does not show. The terminal and the page both say it."""
 
 from collections.abc import Collection
 

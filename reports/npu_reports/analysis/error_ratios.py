@@ -1,7 +1,5 @@
 """How near a result came to its bound."""
 
-from __future__ import annotations
-
 import math
 
 from npu_reports.records import CaseFigures, Result

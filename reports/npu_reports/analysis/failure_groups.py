@@ -1,6 +1,4 @@
-"""Sorts failures into groups that likely share a cause."""
-
-from __future__ import annotations
+"""Sorts failures into groups that probably share a cause."""
 
 import re
 from collections import Counter, defaultdict
@@ -49,10 +47,12 @@ def group_by_cause(failures: Iterable[Result], everything: Collection[Result]) -
         rates = {trait: (count / max(tested[backend, trait], 1), count) for trait, count in failed.items() if count > 1}
         groups: dict[_Trait | str, list[Result]] = defaultdict(list)
         for result in results:
-            telling = [trait for trait in _traits(result) if trait in rates] if outcome in _BY_VALUE else []
-            best = max(telling, key=rates.__getitem__, default=None)
-            # Any two failures share some card or dtype. It is a lead only if it fails often.
-            groups[best if best and (best[0] == "operator" or rates[best][0] >= 0.2) else _gist(result)].append(result)
+            shared = [trait for trait in _traits(result) if trait in rates] if outcome in _BY_VALUE else []
+            best = max(shared, key=rates.__getitem__, default=None)
+            # Any two failures share some card or dtype. It counts only if its tests fail often.
+            groups[
+                best if best and (best[0] == "operator" or rates[best][0] >= 0.2) else _normalised_message(result)
+            ].append(result)
         causes += [Cause(outcome, backend, _summary(key, group), group) for key, group in groups.items()]
     return sorted(causes, key=lambda cause: -len(cause.results))
 
@@ -66,7 +66,7 @@ def _traits(result: Result) -> list[_Trait]:
     return traits + [("card", name) for name in card_names(result)]
 
 
-def _gist(result: Result) -> str:
+def _normalised_message(result: Result) -> str:
     """The message without what differs from one test to the next."""
     message = one_line(result.message, 200)
     for name in (result.operator, result.dtype):

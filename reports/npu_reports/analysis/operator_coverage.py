@@ -1,7 +1,5 @@
 """How many operators of op_db a run checked, and why it did not check the rest."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 

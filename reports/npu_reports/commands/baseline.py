@@ -1,7 +1,5 @@
 """Writes the expectations under which a run would be green, or brings a file of them up to date."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections import defaultdict
@@ -29,7 +27,7 @@ _NEW_FILE = f"# Known failures, for `pytest --npu-expect=FILE`. Give each its re
 class Update:
     added: list[str] = field(default_factory=list)
     removed: list[str] = field(default_factory=list)
-    still_red: list[str] = field(default_factory=list)  # what no entry can excuse
+    still_failing: list[str] = field(default_factory=list)  # failures that no entry can list
 
 
 def write_baseline(run: Run, path: Path, *, reason: str = "", per_chip: bool = False) -> Update:
@@ -66,7 +64,7 @@ def write_baseline(run: Run, path: Path, *, reason: str = "", per_chip: bool = F
             file.write(text.replace("\n", "\r\n" if "\r\n" in original else "\n").encode())
     removed = [test for entry, tests in stale.items() for test in entry.tests if test in tests]
     return Update(
-        [result.id for result in unlisted], removed, _still_red(run) + [one_line(repr(test)) for test in unwritable]
+        [result.id for result in unlisted], removed, _still_failing(run) + [one_line(repr(test)) for test in unwritable]
     )
 
 
@@ -130,7 +128,7 @@ def _new_entries(
         yield entry_text(tests, outcome=outcome.value, reason=why, link=link, **conditions)
 
 
-def _still_red(run: Run) -> list[str]:
+def _still_failing(run: Run) -> list[str]:
     not_run = sum(result.outcome is Outcome.NOT_RUN for result in run.results.values())
     marked = [
         f"{one_line(result.id)} passes, but has a strict xfail marker."

@@ -1,7 +1,5 @@
 """What changed between two runs, or between two backends."""
 
-from __future__ import annotations
-
 import enum
 import re
 from collections import defaultdict
@@ -16,7 +14,7 @@ from npu_reports.utils.text import one_line, some_of
 from npu_reports.verdict import actual_outcome, completed
 
 GROWTH = 2.0
-_NOISE = 0.01  # of the bound: growth below this is not worth a line
+_NOISE = 0.01  # of the bound: growth below this is not reported
 _NO_ANSWER = (None, Outcome.SKIPPED, Outcome.NOT_RUN)
 
 
@@ -58,8 +56,8 @@ class Diff:
         return bool(self.changes[Kind.REGRESSIONS] or self.changes[Kind.NEW_PROBLEMS])
 
     @property
-    def lost_ground(self) -> bool:
-        """Whether anything got worse, even if no test turned red."""
+    def got_worse(self) -> bool:
+        """Whether anything got worse, even if no test started to fail."""
         quiet = (Kind.VANISHED, Kind.NEWLY_SKIPPED, Kind.GROWN_ERRORS, Kind.LOST_KERNELS, Kind.NEW_FALLBACKS)
         return self.regressed or any(self.changes[kind] for kind in quiet)
 
@@ -67,7 +65,7 @@ class Diff:
 def diff_runs(old: Run, new: Run, *, backends: tuple[str, str] | None = None, growth: float = GROWTH) -> Diff:
     """`backends` pairs the tests of one backend in `old` with those of another in `new`.
 
-    Two runs that each have one backend, and not the same one, are paired that way unasked.
+    Two runs that each have one backend, and not the same one, are paired that way by default.
     """
     old, new = completed(old), completed(new)
     old_backend, new_backend = backends or _sole_backends(old, new)
@@ -138,8 +136,8 @@ def _kind_of_change(old: Result | None, new: Result) -> Kind | None:
         return Kind.ADDED if was in _NO_ANSWER else Kind.FIXES
     if old is None or was is Outcome.PASS or was in _NO_ANSWER:
         return Kind.NEWLY_LISTED if new.outcome is Outcome.EXPECTED else Kind.REGRESSIONS
-    turned_red = new.outcome.fails_run and not old.outcome.fails_run
-    return Kind.REGRESSIONS if turned_red else Kind.CHANGED_FAILURES
+    started_failing = new.outcome.fails_run and not old.outcome.fails_run
+    return Kind.REGRESSIONS if started_failing else Kind.CHANGED_FAILURES
 
 
 def _grown_errors(old: Result, new: Result, growth: float) -> Iterator[Change]:

@@ -1,7 +1,5 @@
 """A diff as text, as Markdown for a pull request, and as JSON."""
 
-from __future__ import annotations
-
 import dataclasses
 import json
 import re

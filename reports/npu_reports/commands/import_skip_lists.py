@@ -1,7 +1,5 @@
 """Writes skip lists as expectations."""
 
-from __future__ import annotations
-
 import os
 from collections import defaultdict
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """Joins the runs of several shards or machines into one."""
 
-from __future__ import annotations
-
 import dataclasses
 import os
 import shutil

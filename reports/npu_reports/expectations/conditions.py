@@ -1,7 +1,5 @@
 """The conditions of an expectation: names that may hold a wildcard, and versions."""
 
-from __future__ import annotations
-
 import functools
 import re
 from collections.abc import Mapping

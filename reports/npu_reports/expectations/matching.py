@@ -1,4 +1,4 @@
-"""Known failures: which entry speaks for a test, and what it makes of the result."""
+"""Known failures: which entry applies to a test, and how it changes the result."""
 
 from __future__ import annotations
 
@@ -14,8 +14,6 @@ from npu_reports.records import Result
 from npu_reports.utils.gc_pause import gc_paused
 from npu_reports.utils.text import one_line
 from npu_reports.verdict import actual_outcome
-
-__all__ = ["Entry", "Expectations", "apply_expectation", "is_judged_by", "load_expectations"]
 
 KNOWN = Path(__file__).parents[1] / "known"
 _NOTICES_SHOWN = 100
@@ -36,23 +34,21 @@ class Listing:
         return [item for item in fitting if self._backend_holds(item[0], backend)]
 
     def find(self, test_id: str, backend: str | None) -> tuple[Entry, str] | None:
-        for number in self._index.matching(test_id):
-            if self._backend_holds(self.items[number][0], backend):
-                return self.items[number]
-        return None
+        return next(iter(self.all_for(test_id, backend)), None)
 
     def unused(self, test_ids: Iterable[str]) -> list[tuple[Entry, str]]:
         used = {number for test_id in test_ids for number in self._index.matching(test_id)}
         return [item for number, item in enumerate(self.items) if number not in used and self._backend_holds(item[0])]
 
     def _backend_holds(self, entry: Entry, backend: str | None = None) -> bool:
-        wanted = entry.conditions.get("backend")
-        backends = [backend] if backend else self._backends
-        return wanted is None or any(conditions.name_holds(name, actual) for name in wanted for actual in backends)
+        wanted, backends = entry.backends, [backend] if backend else self._backends
+        return not wanted or any(conditions.name_holds(name, actual) for name in wanted for actual in backends)
 
 
 @dataclasses.dataclass
 class Expectations:
+    """The user's and the shipped entries that hold in one environment. `judge` applies them to a result."""
+
     own: Listing
     shipped: Listing
     emulator_only: Listing | None = None  # on a card: entries that explain a failure, but do not excuse it

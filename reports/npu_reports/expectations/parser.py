@@ -1,7 +1,5 @@
 """Reads an expectations file, and says where a wrong one is wrong. docs/expectations.md describes the format."""
 
-from __future__ import annotations
-
 import difflib
 import functools
 import re
@@ -56,6 +54,10 @@ class Entry:
         return FLAKY in self.outcomes
 
     @property
+    def backends(self) -> tuple[str, ...]:
+        return self.conditions.get("backend", ())
+
+    @property
     def place(self) -> str:
         return self.source.place(self.position)
 
@@ -76,15 +78,12 @@ def read_entries(path: Path) -> list[Entry]:
 
 def parse_entries(source: Source) -> list[Entry]:
     entries: list[Entry] = []
+    position = None
     try:
-        tables = _tables(_load(source))
+        for position, table in enumerate(_tables(_load(source))):
+            entries.append(_entry(table, source, position))
     except _Wrong as wrong:
-        raise ReportError(f"{source.place(None, wrong.key)}: {wrong.cause}") from None
-    try:
-        for table in tables:
-            entries.append(_entry(table, source, len(entries)))
-    except _Wrong as wrong:
-        raise ReportError(f"{source.place(len(entries), wrong.key)}: {wrong.cause}") from None
+        raise ReportError(f"{source.place(position, wrong.key)}: {wrong.cause}") from None
     return entries
 
 

@@ -1,7 +1,6 @@
 r"""Patterns over test ids. `*` is any text and `\*` a star; all else, brackets included, stands for itself."""
 
-from __future__ import annotations
-
+import functools
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
@@ -16,8 +15,6 @@ def escape(test_id: str) -> str:
 
 def pieces_of(pattern: str) -> list[str]:
     """The literal text between the wildcards. An exact id is one piece."""
-    if "\\" not in pattern:
-        return pattern.split("*")
     return [piece.replace(r"\*", "*") for piece in _WILDCARD.split(pattern)]
 
 
@@ -38,8 +35,8 @@ def fits(pieces: list[str], text: str) -> bool:
 class PatternIndex:
     """Finds the patterns that fit an id without trying them all.
 
-    Ids split into words at `::`, `/` and brackets. Each pattern is filed under its rarest word, or under its rarest
-    fragment of a word where a wildcard cuts it. Only the patterns filed under some part of an id are tried on it.
+    Ids split into words at `::`, `/` and brackets. Each pattern is indexed by its rarest word, or by its rarest
+    fragment of a word where a wildcard cuts it. Only the patterns indexed by some part of an id are tried on it.
     """
 
     def __init__(self, patterns: Iterable[str]) -> None:
@@ -55,11 +52,10 @@ class PatternIndex:
         self._by_word: dict[str, list[int]] = defaultdict(list)
         self._by_fragment: dict[str, list[int]] = defaultdict(list)
         self._fragment_lengths: dict[str, set[int]] = defaultdict(set)
-        self._candidates: dict[str, tuple[int, ...]] = {}
-        self._answers: dict[str, tuple[int, ...]] = {}  # a run asks about each test more than once
+        self._candidates = functools.cache(self._indexed_by)
         keys = {number: _keys(pieces) for number, pieces in self._wild.items()}
         uses = Counter(key for own in keys.values() for key in own)
-        self._unfiled = tuple(number for number, own in keys.items() if not own)
+        self._unindexed = tuple(number for number, own in keys.items() if not own)
         for number, own in keys.items():
             if not own:
                 continue
@@ -72,33 +68,18 @@ class PatternIndex:
 
     def matching(self, test_id: str) -> tuple[int, ...]:
         """The positions of the patterns that fit: exact ids before wildcards, and within each the last first."""
-        exact = self._exact.get(test_id, ())
-        if not self._wild:
-            return exact
-        wild = self._answers.get(test_id)
-        if wild is None:
-            wild = self._answers[test_id] = self._wild_matching(test_id)
-        return exact + wild
+        candidates = list(self._unindexed)
+        for word in _words(test_id) if self._wild else ():
+            candidates += self._candidates(word)
+        wild = {number for number in candidates if fits(self._wild[number], test_id)}
+        return (*self._exact.get(test_id, ()), *sorted(wild, reverse=True))
 
-    def _wild_matching(self, test_id: str) -> tuple[int, ...]:
-        candidates = self._unfiled
-        for word in _words(test_id):
-            filed = self._candidates.get(word)
-            if filed is None:
-                filed = self._candidates[word] = self._filed_under(word)
-            if filed:
-                candidates += filed
-        if not candidates:
-            return ()
-        return tuple(sorted({number for number in candidates if fits(self._wild[number], test_id)}, reverse=True))
-
-    def _filed_under(self, word: str) -> tuple[int, ...]:
-        filed = list(self._by_word.get(word, ()))
-        if self._by_fragment:
-            for start in range(len(word) - _HEAD + 1):
-                for length in self._fragment_lengths.get(word[start : start + _HEAD], ()):
-                    filed += self._by_fragment.get(word[start : start + length], ())
-        return tuple(filed)
+    def _indexed_by(self, word: str) -> list[int]:
+        found = list(self._by_word.get(word, ()))
+        for start in range(len(word) - _HEAD + 1):
+            for length in self._fragment_lengths.get(word[start : start + _HEAD], ()):
+                found += self._by_fragment.get(word[start : start + length], ())
+        return found
 
 
 def _words(text: str) -> list[str]:

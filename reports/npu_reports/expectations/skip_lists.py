@@ -1,7 +1,5 @@
 """Reads the skip lists of Ascend's CI. docs/upstream.md describes the formats and what their entries match."""
 
-from __future__ import annotations
-
 import json
 import re
 from dataclasses import dataclass
@@ -102,7 +100,7 @@ def _of_node_id(node_id: str) -> tuple[str, ...]:
     if not names:
         return (f"{start}*",)
     if len(names) == 1:
-        return (start + escape(names[0]) + "::*" * (not names[0].startswith("test")),)
+        return (start + escape(names[0]) + ("" if names[0].startswith("test") else "::*"),)
     method = _our_method("::".join(names[1:]))
     return tuple(f"{start}{escape(owner)}::{escape(method)}" for owner in _our_classes(names[0]))
 
@@ -112,7 +110,7 @@ def _of_unittest_name(method: str, qualified_class: str) -> tuple[str, ...]:
     owner = re.sub(r"^\s*__main__\.?|^(?:[a-z_\s][\w\s]*\.)+", "", qualified_class).strip()
     method = escape(_our_method(method))
     methods = [method] if _DEVICE_SUFFIX.search(method) else [method, f"{method}_npu", f"{method}_npu_*"]
-    classes = [escape(each) + "*" * (not each.endswith(_GENERIC)) for each in _our_classes(owner)]
+    classes = [escape(each) + ("" if each.endswith(_GENERIC) else "*") for each in _our_classes(owner)]
     return tuple(f"*::{each}::{name}" for each in classes for name in methods)
 
 

@@ -1,10 +1,8 @@
-"""Where things stand in the text of an expectations file, for messages and for edits that keep comments.
+"""Positions in the text of an expectations file, for messages and for edits that keep comments.
 
-tomllib keeps no positions. tomlkit files a comment under the table before it, so that removing an entry would take
+tomllib keeps no positions. tomlkit stores a comment under the table before it, so that removing an entry would take
 the next entry's comment along.
 """
-
-from __future__ import annotations
 
 import functools
 import json
@@ -18,7 +16,7 @@ from npu_reports.utils.text import printable
 TABLE = "expect"
 
 # Strings and comments are matched whole, so that nothing inside one is taken for a header or a key.
-_LANDMARK = re.compile(
+_TOKEN = re.compile(
     r"""^[ \t]*\[\[?[ \t]*["']?(?P<table>[\w-]+)["']?[ \t]*\]\]?"""
     r"""|^[ \t]*(?P<quote>["']?)(?P<key>[\w-]+)(?P=quote)[ \t]*[=.]"""
     r'''|(?P<string>"""(?:\\.|[^\\])*?"{3,5}|"[^"\\\n]*(?:\\.[^"\\\n]*)*"'''
@@ -30,7 +28,7 @@ Span = tuple[int, int]
 
 
 def quoted(text: str) -> str:
-    """A JSON string is a TOML string, but for DEL."""
+    """A JSON string is a TOML string, except for DEL."""
     return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")
 
 
@@ -76,7 +74,7 @@ class Source:
     def sections(self) -> list[Section]:
         sections = [Section(0, len(self.text), 1)]
         line, position, key = 1, 0, ""
-        for found in _LANDMARK.finditer(self.text):
+        for found in _TOKEN.finditer(self.text):
             line += self.text.count("\n", position, found.start())
             position = found.start()
             if found["table"]:
@@ -104,7 +102,7 @@ class Source:
         """The text with `[[Expect]]` as `[[expect]]`. To TOML they are two lists, and their order would be lost."""
         if all(name == TABLE for name in re.findall(rf"(?i)\[\[[ \t\"']*({TABLE})", self.text)):
             return self.text
-        return _LANDMARK.sub(lambda found: found[0].lower() if found["table"] else found[0], self.text)
+        return _TOKEN.sub(lambda found: found[0].lower() if found["table"] else found[0], self.text)
 
     def without(self, unwanted: dict[int, set[int]]) -> str:
         """The text without these tests (by position) of these entries. An entry left with none goes. Comments stay."""

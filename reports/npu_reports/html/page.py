@@ -3,8 +3,6 @@
 The verdict and the environment are plain HTML, since Jenkins serves artifacts with scripts turned off.
 """
 
-from __future__ import annotations
-
 import html
 import json
 from collections import Counter

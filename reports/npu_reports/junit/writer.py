@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import io
 import math
 import zlib
@@ -81,10 +80,8 @@ def _document(run: Run, limits: _Limits, attachment_prefix: str, case_properties
     root.tests, root.errors = tests.tests + len(run.problems), tests.errors + len(run.problems)
     root.failures, root.time = tests.failures, tests.time
     buffer = io.BytesIO()
-    with io.BufferedWriter(buffer) as writer:  # ElementTree writes much faster to what cannot be read from
-        root.write(writer)
-        writer.flush()
-        return buffer.getvalue()
+    root.write(buffer)
+    return buffer.getvalue()
 
 
 def _run_properties(run: Run, attachment_prefix: str) -> dict[str, str]:
@@ -121,7 +118,6 @@ def _problem_suite(title: str, problems: list[str]) -> TestSuite:
     return suite
 
 
-@functools.cache
 def _element_for(outcome: Outcome) -> type | None:
     if outcome is Outcome.PASS:
         return None
@@ -167,7 +163,6 @@ def _name(test: str) -> str:
     return f"{one_line(test, 1900)} #{zlib.crc32(test.encode('utf-8', 'surrogatepass')):08x}"
 
 
-@functools.lru_cache(4096)
 def _classname(function: str) -> str:
     path, *scopes = function.split("::")
     return one_line(".".join([path.removesuffix(".py").replace("/", "."), *scopes[:-1]]))

@@ -1,7 +1,5 @@
 """Reads users' text files, and replaces files atomically."""
 
-from __future__ import annotations
-
 import contextlib
 import io
 import json

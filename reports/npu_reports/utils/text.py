@@ -1,6 +1,4 @@
-"""Makes whatever a test printed fit to show: no control characters, and a bounded length."""
-
-from __future__ import annotations
+"""Makes a test's output safe to show: no control characters, and a bounded length."""
 
 import re
 
@@ -18,7 +16,7 @@ def printable(text: str) -> str:
 
 
 def bounded(text: str, limit: int) -> str:
-    """Printable text of about `limit` characters. The middle goes: a traceback says most at its two ends."""
+    """Printable text of about `limit` characters. The middle is cut: the two ends of a traceback matter most."""
     half = limit // 2
     if len(text) <= limit:
         text = printable(text)

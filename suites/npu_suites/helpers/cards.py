@@ -1,7 +1,5 @@
 """For tests of what only an accelerator has."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Calls of torch_npu's fused operators, each inside the limits that its documentation gives for Atlas A2."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -70,7 +68,7 @@ def _masked_logits(mask: tuple[int, ...], dtype: torch.dtype) -> Arguments:
 
 
 def _distinct_logits(rows: tuple[int, ...], k: int, dtype: torch.dtype) -> Arguments:
-    """With no ties, one choice of experts is right."""
+    """With no ties, only one choice of experts is right."""
     return ((torch.rand(*rows, 16).argsort(-1) / 4 - 2).to(dtype),), {"k": k}
 
 

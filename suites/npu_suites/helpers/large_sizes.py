@@ -1,7 +1,5 @@
 """For tests that wait for their memory, or skip."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import pytest

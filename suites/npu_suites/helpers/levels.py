@@ -1,7 +1,5 @@
 """Parameters of which a level or the options take only some."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 

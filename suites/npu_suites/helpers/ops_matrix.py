@@ -1,7 +1,5 @@
 """Which operators, dtypes and samples the `ops` suite takes at each level."""
 
-from __future__ import annotations
-
 import dataclasses
 import enum
 import zlib

@@ -17,12 +17,14 @@ from pytest_npu import npu_settings
 EXAMPLES = {"smoke": 10, "standard": 25, "full": 200}
 
 
-def search_for(pytestconfig: pytest.Config, npu_target: Target, npu_seed: int, npu_listed: bool) -> Search:
+@pytest.fixture
+def usable(pytestconfig: pytest.Config, npu_target: Target) -> UsableValues:
+    return UsableValues(pytestconfig, npu_target)
+
+
+@pytest.fixture
+def search(pytestconfig: pytest.Config, npu_target: Target, npu_seed: int, npu_listed: bool) -> Search:
     return Search(npu_target, npu_seed, EXAMPLES[npu_settings(pytestconfig).level], shrinks=not npu_listed)
-
-
-def palette_for(pytestconfig: pytest.Config, npu_target: Target) -> Palette:
-    return Palette(pytestconfig, npu_target)
 
 
 def private_formats_allowed() -> contextlib.AbstractContextManager[None]:
@@ -31,12 +33,11 @@ def private_formats_allowed() -> contextlib.AbstractContextManager[None]:
     return formats.allowed()
 
 
-class Palette:
+class UsableValues:
     """The dtypes and values that lie within the target's limits and that --npu-dtype leaves in."""
 
     def __init__(self, config: pytest.Config, target: Target) -> None:
-        self._asked = npu_settings(config).dtypes
-        self._target = target
+        self._asked, self._target = npu_settings(config).dtypes, target
 
     def dtypes(self, among: Sequence[torch.dtype] = strategies.DTYPES) -> list[torch.dtype]:
         asked = [dtype for dtype in among if not self._asked or dtype_name(dtype) in self._asked]

@@ -1,7 +1,5 @@
 """What is saved. Each payload has one trait, so that a defect which loses that trait hides no other."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -9,20 +7,20 @@ from hypothesis.strategies import SearchStrategy
 
 from npu_conformance import strategies as draw
 from npu_conformance.strategies import Container, Dense, Layout, Recipe, Values
-from npu_suites.helpers.properties import Palette
+from npu_suites.helpers.properties import UsableValues
 
 
 @dataclass(frozen=True)
 class Payload:
-    strategy: Callable[[SearchStrategy[Values], Palette], SearchStrategy[Recipe]]
+    strategy: Callable[[SearchStrategy[Values], UsableValues], SearchStrategy[Recipe]]
     # Has the trait for certain, so that a verdict does not depend on the seed.
     telling: Callable[[Values], Recipe]
     floats_only: bool = False
     holds_objects: bool = False  # which `weights_only` refuses
 
-    def examples(self, palette: Palette) -> tuple[SearchStrategy[Recipe], Recipe]:
-        dtypes = palette.dtypes(draw.FLOATS if self.floats_only else draw.DTYPES)
-        return self.strategy(palette.values(dtypes), palette), self.telling(Values(dtypes[0]))
+    def examples(self, usable: UsableValues) -> tuple[SearchStrategy[Recipe], Recipe]:
+        dtypes = usable.dtypes(draw.FLOATS if self.floats_only else draw.DTYPES)
+        return self.strategy(usable.values(dtypes), usable), self.telling(Values(dtypes[0]))
 
 
 def _matrix(values: Values) -> Dense:
@@ -61,7 +59,7 @@ PAYLOADS = {
         floats_only=True,
     ),
     "optimizer": Payload(
-        lambda _, palette: draw.optimizer_states(palette.dtypes(draw.FLOATS)),
+        lambda _, usable: draw.optimizer_states(usable.dtypes(draw.FLOATS)),
         lambda values: draw.OptimizerState("adamw", draw.Module(values=values)),
         floats_only=True,
     ),
@@ -75,7 +73,7 @@ PAYLOADS = {
         holds_objects=True,
     ),
     "checkpoint": Payload(
-        lambda values, palette: draw.checkpoints(palette.values(), values, objects=False),
+        lambda values, usable: draw.checkpoints(usable.values(), values, objects=False),
         lambda values: Container("dict", (draw.StateDict(draw.Module(values=values, tied=True)),)),
         floats_only=True,
     ),

@@ -1,7 +1,5 @@
 """The routes by which an object is saved and comes back, and the check of one trip."""
 
-from __future__ import annotations
-
 import contextlib
 import copy
 import io

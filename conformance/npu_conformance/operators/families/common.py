@@ -1,7 +1,5 @@
 """Helpers of all input families: copying a case with other tensors, and asking the CPU whether a call is valid."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Callable
 from typing import Any

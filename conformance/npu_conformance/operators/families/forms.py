@@ -1,6 +1,4 @@
-"""The same operator reached another way: in place, through `out=`, with a scalar, with operands of two dtypes."""
-
-from __future__ import annotations
+"""Other ways to call the same operator: in place, through `out=`, with a scalar, with operands of two dtypes."""
 
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
@@ -14,7 +12,7 @@ from npu_conformance.dtypes import dtype_name
 from npu_conformance.operators.families import layouts
 from npu_conformance.operators.families.common import cpu_outputs, drawn_between, subjects, with_tensors
 
-_STALE = 5  # what an output holds before the call, which a kernel that adds to it or skips an element leaves showing
+_STALE = 5  # an output's value before the call. It shows if a kernel adds to it or skips an element
 _OTHER_DTYPES = (torch.float32, torch.float16, torch.bfloat16, torch.int64, torch.int32, torch.uint8, torch.bool)
 
 
@@ -23,7 +21,7 @@ def written_in_place(case: Case, function: Callable[..., Any]) -> Case:
 
 
 def in_place(case: Case, function: Callable[..., Any]) -> Iterator[Case]:
-    """On a slice too, where a write that strays lands in the storage around it."""
+    """Also on a slice, where a write out of bounds changes the storage around it."""
     written = written_in_place(case, function)
     yield written
     yield from (layouts.laid_out(written, layout) for layout in ("sliced", "offset", "transposed"))
@@ -79,7 +77,7 @@ def with_mixed_dtypes(case: Case, dtypes: Sequence[torch.dtype] = _OTHER_DTYPES)
 
 
 def with_wider_scalar_tensor(case: Case) -> Case:
-    """Having no dimension, it loses the promotion to a narrower tensor of its kind."""
+    """In type promotion, a 0-d tensor does not widen a tensor of the same kind."""
     first = case.args[0]
     widest = torch.float32 if first.is_floating_point() else torch.int64
     return _with_operands(case, f"second operand 0-d {dtype_name(widest)}", first, torch.tensor(3, dtype=widest))

@@ -1,7 +1,5 @@
 """The same call with its tensors laid out otherwise in memory."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 
 import torch
@@ -27,7 +25,7 @@ def sliced(tensor: Tensor) -> Tensor:
 
 
 def padded_rows(tensor: Tensor) -> Tensor:
-    """Dense along a row, which tempts a kernel to take the whole for dense."""
+    """Each row is dense, so a kernel may wrongly treat the whole tensor as dense."""
     if not tensor.dim():
         return tensor
     *rows, columns = tensor.shape
@@ -35,7 +33,7 @@ def padded_rows(tensor: Tensor) -> Tensor:
 
 
 def offset(tensor: Tensor) -> Tensor:
-    """Contiguous, but off every alignment, and with memory after it to be overwritten."""
+    """Contiguous but not aligned. The memory after it shows a write past the end."""
     return _padding(tensor, (tensor.numel() + 12,))[3:-9].view(tensor.shape).copy_(tensor)
 
 

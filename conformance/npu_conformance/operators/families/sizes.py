@@ -1,9 +1,7 @@
 """The same call with one axis of another length: empty, around vector widths and tile edges, and long.
 
-Which other tensors must grow with the axis is found by trial on the CPU, so this needs no table of shape rules.
+Which other tensors must grow with the axis is found by trying calls on the CPU, so this needs no table of shape rules.
 """
-
-from __future__ import annotations
 
 import dataclasses
 import itertools
@@ -27,12 +25,12 @@ from npu_conformance.operators.families.common import (
 
 # A 32-byte block holds 4 to 32 elements and Ascend's 256-byte vector 32 to 256. Its cube works in tiles of 16.
 EDGES = (1, 2, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 127, 128, 129, 255, 256, 257, 513, 1023, 1024, 2049)
-_LONG = (4099, 1025, 257)  # a sum of ones stalls at 2048 in float16, and at 256 in bfloat16
+_LONG = (4099, 1025, 257)  # a sum of ones stops growing at 2048 in float16, and at 256 in bfloat16
 _BEYOND_16_BITS = 70_001
 # A Fourier transform's plan grows with the square of the largest prime factor: torch_npu asks the host for 39 GB at
 # 70,001. This length has no factor above 7, and a real transform's 2 * (length - 1) has none above 23.
 _BEYOND_16_BITS_WITH_SMALL_FACTORS = 76_545
-_MOST_ELEMENTS = 50_000
+_MAX_ELEMENTS = 50_000
 _COST_OF_A_TENSOR = 1000  # in elements. It keeps an operator such as unbind from returning thousands
 _PROBES = (12, 24)
 
@@ -89,10 +87,10 @@ class Axis:
                 return values.abs() if positive and values.is_floating_point() else values
             values = _resampled(tensor, shape) if axes else tensor
             if self.scales_indices and tensor.dtype in (torch.int32, torch.int64) and length > old > 1:
-                return values * (length - 1) // (old - 1)  # as distinct as they were, and reaching the far end
+                return values * (length - 1) // (old - 1)  # they stay distinct, and reach the last element
             return values
 
-        name = f"{self.case.name}, axis {self.index} of length {length}" + ", positive" * positive
+        name = f"{self.case.name}, axis {self.index} of length {length}" + (", positive" if positive else "")
         case = with_tensors(self.case, name, stretch)
         if not self.renames_sizes:
             return case
@@ -100,7 +98,7 @@ class Axis:
         kwargs = {key: _renamed(value, old, length) for key, value in case.kwargs.items()}
         return dataclasses.replace(case, args=tuple(args), kwargs=kwargs)
 
-    def fits(self, length: int, elements: int = _MOST_ELEMENTS) -> bool:
+    def fits(self, length: int, elements: int = _MAX_ELEMENTS) -> bool:
         """An outer product grows with the square of the length."""
         power = max(math.ceil(math.log2(max(self.work[1], 1) / max(self.work[0], 1)) - 0.2), 1)
         return self.work[1] * (length / _PROBES[1]) ** power <= elements
@@ -160,7 +158,7 @@ def _measured(axis: Axis) -> Axis | None:
         if (outputs := cpu_outputs(case)) is None:
             return None
         written = sum(output.numel() for output in outputs)
-        work.append(max(elements(case), written, len(outputs) * _COST_OF_A_TENSOR * (len(outputs) >= length)))
+        work.append(max(elements(case), written, len(outputs) * _COST_OF_A_TENSOR if len(outputs) >= length else 0))
     return dataclasses.replace(axis, work=(work[0], work[1]))
 
 
@@ -172,7 +170,7 @@ def at_each_size(axes: list[Axis], small_factors: bool = False) -> Iterator[Case
         yield from map(axis.stretched, (0, *axis.longest((33,))))
         yield from (axis.stretched(length, positive=True) for length in axis.longest(_LONG))
     longest = _BEYOND_16_BITS_WITH_SMALL_FACTORS if small_factors else _BEYOND_16_BITS
-    narrow = [axis for axis in axes if axis.fits(longest, 3 * _MOST_ELEMENTS)]
+    narrow = [axis for axis in axes if axis.fits(longest, 3 * _MAX_ELEMENTS)]
     yield from (axis.stretched(longest) for axis in narrow[:1])
 
 
@@ -180,5 +178,5 @@ def tiled(case: Case, unique_indices: bool) -> Case:
     """The last two axes both past a tile's edge, as far as the operator allows."""
     for position, length in enumerate((65, 33)):
         for axis in itertools.islice(axes_of(case, unique_indices), position, position + 1):
-            case = axis.stretched(length) if axis.fits(length, _MOST_ELEMENTS // 6) else case
+            case = axis.stretched(length) if axis.fits(length, _MAX_ELEMENTS // 6) else case
     return case

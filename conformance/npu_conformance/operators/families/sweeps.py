@@ -1,10 +1,8 @@
-"""Operands for elementwise functions that cover a dtype from end to end.
+"""Operands for elementwise functions that cover the whole range of a dtype.
 
-They are grids and not draws, so a defect at one value shows under every seed. All have one length, so that one compiled
+They are fixed grids, so a defect at one value shows under every seed. All have one length, so that one compiled
 kernel takes them all.
 """
-
-from __future__ import annotations
 
 import math
 

@@ -1,7 +1,5 @@
 """The same call with other numbers. Shapes and strides stay, so a compiled kernel serves them all."""
 
-from __future__ import annotations
-
 import dataclasses
 import math
 from collections.abc import Callable, Iterator

@@ -1,7 +1,5 @@
 """torch_npu's Inductor code generators: their names, their toolchains, and which one a compile will use."""
 
-from __future__ import annotations
-
 import importlib.util
 import os
 import shutil

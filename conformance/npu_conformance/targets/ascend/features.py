@@ -3,8 +3,6 @@
 No feature is recognised by the behaviour that a suite checks, so a wheel in which that is broken fails and never skips.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """Ascend's private storage formats and its old checkpoint format. This module owns torch_npu's names for them."""
 
-from __future__ import annotations
-
 import contextlib
 import sys
 from collections import OrderedDict

@@ -4,8 +4,6 @@ A name is not enough. The two Triton backends name their kernels alike, and mlir
 graph that they run eagerly. So each pattern matches a definition of the right kind that is followed by a call.
 """
 
-from __future__ import annotations
-
 import re
 
 _KERNEL_TEXT = r"(?:(?!''').)*?"

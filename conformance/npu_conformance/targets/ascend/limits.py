@@ -1,7 +1,5 @@
 """Ascend's documented limits. Each is asked of the device where it can be, so a chip that lifts one gets tested."""
 
-from __future__ import annotations
-
 import functools
 
 from npu_conformance.targets.ascend import runtime

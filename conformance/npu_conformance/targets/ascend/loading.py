@@ -1,7 +1,5 @@
 """Watches torch_npu load its compile backends. It is meant for a new process, and needs no backend's toolchain."""
 
-from __future__ import annotations
-
 import os
 import sys
 from collections.abc import Callable

@@ -1,11 +1,9 @@
 """What torch_npu's errors and warnings mean. They differ only in their text: nearly all are RuntimeError."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 
-# The task queue says this once. From then on it drops every operator without a word.
+# The task queue says this once. After that, it silently drops every operator.
 _QUEUE_FAILED = "The process exits for this inner error"
 _RUNTIME_CODE = re.compile(r"error code is:? *([0-9]+)")
 _FATAL_CODES = frozenset(

@@ -1,7 +1,5 @@
 """Loading torch_npu, and asking it and CANN about the machine."""
 
-from __future__ import annotations
-
 import ctypes
 import importlib
 import importlib.util

@@ -1,7 +1,5 @@
 """The survey of an Ascend machine. It loads torch_npu, so it runs in a process of its own."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

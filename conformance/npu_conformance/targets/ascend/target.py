@@ -63,7 +63,7 @@ class AscendTarget(Target):
             raise SetupError(runtime.find_cards(npu)[1] or diagnosis.no_cards())
 
     def memory_info(self, device: torch.device) -> tuple[int, int]:
-        # torch_npu puts off creating the current card's context. Until then this query answers for the card that was
+        # torch_npu delays creating the current card's context. Until then this query answers for the card that was
         # used last, or fails if torch_npu is not installed in the same folder as torch.
         self.module.set_device(self.module.current_device())
         return super().memory_info(device)

@@ -1,7 +1,5 @@
 """Builds a kernel's libraries. torch_npu calls these in three ways: in one step, in parallel steps, and for top-N."""
 
-from __future__ import annotations
-
 import os
 import shutil
 import subprocess

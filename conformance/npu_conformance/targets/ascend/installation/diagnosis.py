@@ -1,6 +1,4 @@
-"""Plain words, and a remedy, for the usual broken set-ups."""
-
-from __future__ import annotations
+"""Error messages, with a fix, for the usual broken installations."""
 
 import re
 import shlex

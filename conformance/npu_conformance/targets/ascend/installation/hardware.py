@@ -1,7 +1,5 @@
 """Traces of Ascend's software and hardware in the file system."""
 
-from __future__ import annotations
-
 import os
 from pathlib import Path
 

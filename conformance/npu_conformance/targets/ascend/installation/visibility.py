@@ -1,7 +1,5 @@
 """The rules of ASCEND_RT_VISIBLE_DEVICES. The runtime never rejects a value: it quietly shows fewer cards."""
 
-from __future__ import annotations
-
 import re
 
 VARIABLE = "ASCEND_RT_VISIBLE_DEVICES"
@@ -30,7 +28,7 @@ def visible_cards(value: str | None, installed: int) -> list[int]:
 
 
 def visibility_problem(value: str | None, installed: int) -> str | None:
-    """What is wrong with a value that hides every card, or drops some that it names, and how to put it right."""
+    """What is wrong with a value that hides every card, or drops some that it names, and how to fix it."""
     if value is None or installed == 0:
         return None
     cards = visible_cards(value, installed)
@@ -50,7 +48,7 @@ def visibility_problem(value: str | None, installed: int) -> str | None:
         causes.append("the ids must ascend, with no repeats")
     if highest >= installed:
         causes.append(f"there is no card {highest} (the highest id here is {installed - 1})")
-    effect = f"shows only card{'s' * (len(cards) > 1)} {_join(cards)}" if cards else "hides every card"
+    effect = f"shows only {'cards' if len(cards) > 1 else 'card'} {_join(cards)}" if cards else "hides every card"
     remedy = f"Set {VARIABLE}={_join(wanted)}, or unset it." if wanted else "Unset it, or list cards that exist."
     return f"{VARIABLE}={value!r} {effect}: {'; '.join(causes)}. {remedy}"
 

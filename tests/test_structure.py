@@ -165,6 +165,9 @@ def test_each_import_of_the_last_release_works():
 
 def test_each_path_that_the_architecture_page_names_exists():
     paths = re.findall(r"`((?:\w+/)+(?:\w+\.py)?)`", (CHECKOUT / "docs/architecture.md").read_text())
-    known = [path.as_posix() for path in (*SOURCE.values(), *(CHECKOUT / "tests").rglob("*.py"))]
+    known = [
+        path.as_posix()
+        for path in (*SOURCE.values(), *CHECKOUT.glob("reports/**/*.toml"), *CHECKOUT.glob("tests/**/*.py"))
+    ]
     assert len(paths) > 30
     assert [path for path in paths if not any(f"/{path}" in each for each in known)] == []

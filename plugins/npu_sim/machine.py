@@ -9,7 +9,7 @@ from pathlib import Path
 from npu_sim.errors import SimulatorError
 from npu_sim.faults.catalogue import Site, parse, split
 
-MAX_CARDS = 16  # kMaxCards in csrc/ledger.h
+MAX_CARDS = 16  # kMaxCards in csrc/shared_usage.h
 
 _VARIABLE = "NPU_SIM_MACHINE"
 

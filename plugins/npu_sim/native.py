@@ -87,7 +87,7 @@ def start(machine: MachineShape) -> None:
     try:
         if machine.state is not None:
             machine.state.mkdir(parents=True, exist_ok=True)
-        torch.ops.npu_sim.start(physical_cards, machine.memory, str(machine.state / "ledger") if machine.state else "")
+        torch.ops.npu_sim.start(physical_cards, machine.memory, str(machine.state / "usage") if machine.state else "")
     except (OSError, RuntimeError) as error:
         raise SimulatorError(f"Cannot start the simulated machine: {error}") from error
     library = ctypes.PyDLL(str(path))

@@ -5,7 +5,7 @@
 #include <deque>
 #include <mutex>
 
-#include "ledger.h"
+#include "shared_usage.h"
 
 namespace npu_sim {
 using at::Tensor;
@@ -29,8 +29,8 @@ struct Card {
 
 // Never destroyed: tensors are still being freed while the process exits.
 auto& cards = *new std::deque<Card>;
-auto& books = *new std::mutex;  // guards the memory figures of `cards`, and the ledger
-auto& ledger = *new Ledger;
+auto& usage_mutex = *new std::mutex;  // guards the memory figures of `cards`, and the usage file
+auto& shared_usage = *new SharedUsage;
 thread_local DeviceIndex current = 0;
 
 DeviceIndex resolve(int64_t index) {

@@ -5,10 +5,11 @@
 #include "operators.h"
 
 namespace npu_sim {
-// `ledger_path` is empty for a machine that is private to this process.
-void start(c10::IntArrayRef physical_cards, int64_t capacity, std::string ledger_path) {
-  if (!ledger_path.empty()) ledger.join(ledger_path);
-  pthread_atfork([] { books.lock(); }, [] { books.unlock(); }, [] { ledger.leave(), books.unlock(); });
+// `usage_path` is empty for a machine that is private to this process.
+void start(c10::IntArrayRef physical_cards, int64_t capacity, std::string usage_path) {
+  if (!usage_path.empty()) shared_usage.join(usage_path);
+  pthread_atfork([] { usage_mutex.lock(); }, [] { usage_mutex.unlock(); },
+                 [] { shared_usage.leave(), usage_mutex.unlock(); });
   for (int64_t physical : physical_cards) {
     TORCH_CHECK(physical >= 0 && physical < kMaxCards, "there is no card ", physical);
     Card& card = cards.emplace_back();
@@ -35,7 +36,7 @@ extern "C" {
 C10_EXPORT double npu_sim_get_fraction(int index) { return npu_sim::cards[index].fraction; }
 
 C10_EXPORT void npu_sim_set_fraction(int index, double fraction) {
-  std::lock_guard lock(npu_sim::books);
+  std::lock_guard lock(npu_sim::usage_mutex);
   npu_sim::cards[index].fraction = fraction;
 }
 

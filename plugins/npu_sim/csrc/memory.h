@@ -11,7 +11,7 @@
 
 namespace npu_sim {
 int64_t free_bytes(const Card& card) {
-  return std::max<int64_t>(card.capacity - card.used - ledger.held_by_others(card.physical), 0);
+  return std::max<int64_t>(card.capacity - card.used - shared_usage.held_by_others(card.physical), 0);
 }
 
 struct Block {  // One charge against one card, and the host memory behind it.
@@ -21,9 +21,10 @@ struct Block {  // One charge against one card, and the host memory behind it.
 
   Block(DeviceIndex index, int64_t n) : card(card_at(index)), bytes(n) {
     if (n == 0) return;
-    std::lock_guard lock(books);
+    std::lock_guard lock(usage_mutex);
     const int64_t allowed = card.fraction * card.capacity;
-    const bool fits = n <= allowed - card.used && ledger.grow(card.physical, card.used, card.used + n, card.capacity);
+    const bool fits =
+        n <= allowed - card.used && shared_usage.grow(card.physical, card.used, card.used + n, card.capacity);
     TORCH_CHECK_WITH(OutOfMemoryError, fits, "NPU out of memory. Tried to allocate ", n, " bytes (NPU ",
                      static_cast<int>(index), "; ", card.capacity, " bytes total capacity; ", card.used,
                      " already allocated; ", free_bytes(card), " free; ", allowed, " allowed)");
@@ -33,8 +34,8 @@ struct Block {  // One charge against one card, and the host memory behind it.
   }
   ~Block() {
     if (bytes == 0) return;
-    std::lock_guard lock(books);
-    ledger.shrink(card.physical, card.used -= bytes);
+    std::lock_guard lock(usage_mutex);
+    shared_usage.shrink(card.physical, card.used -= bytes);
     --card.blocks;
   }
 };
@@ -55,11 +56,11 @@ struct Memory final : c10::DeviceAllocator {
   void recordStream(const c10::DataPtr&, Stream) override {}
   void resetAccumulatedStats(DeviceIndex) override {}
   void resetPeakStats(DeviceIndex index) override {
-    std::lock_guard lock(books);
+    std::lock_guard lock(usage_mutex);
     card_at(index).peak = card_at(index).used;
   }
   c10::CachingDeviceAllocator::DeviceStats getDeviceStats(DeviceIndex index) override {
-    std::lock_guard lock(books);
+    std::lock_guard lock(usage_mutex);
     const Card& card = card_at(index);
     c10::CachingDeviceAllocator::DeviceStats stats;
     stats.allocated_bytes[0].current = stats.reserved_bytes[0].current = card.used;
@@ -69,7 +70,7 @@ struct Memory final : c10::DeviceAllocator {
     return stats;
   }
   std::pair<size_t, size_t> getMemoryInfo(DeviceIndex index) override {
-    std::lock_guard lock(books);
+    std::lock_guard lock(usage_mutex);
     return {free_bytes(card_at(index)), card_at(index).capacity};
   }
 };
@@ -78,13 +79,13 @@ auto& memory = *new Memory;
 auto& pinned_blocks = *new std::map<const void*, c10::DataPtr>;
 struct PinnedMemory final : c10::Allocator {
   static void release(void* data) {
-    std::lock_guard lock(books);
+    std::lock_guard lock(usage_mutex);
     pinned_blocks.erase(data);
   }
   c10::DataPtr allocate(size_t n) override {
     auto host = c10::GetCPUAllocator()->allocate(std::max<size_t>(n, 1));
     void* data = host.get();
-    std::lock_guard lock(books);
+    std::lock_guard lock(usage_mutex);
     pinned_blocks.emplace(data, std::move(host));
     return {data, data, &release, Device(c10::kCPU)};
   }

@@ -84,7 +84,7 @@ struct Hooks final : at::PrivateUse1HooksInterface {
     return allocator;
   }
   bool isPinnedPtr(const void* data) const override {
-    std::lock_guard lock(books);
+    std::lock_guard lock(usage_mutex);
     return pinned_blocks.count(data);
   }
   void resizePrivateUse1Bytes(const Storage& storage, size_t n) const override {

@@ -1,6 +1,6 @@
 // The memory that every process of one machine holds on each physical card.
 //
-// The ledger is a mapped file with one row per process. A process writes only its own row and holds a lock on one
+// The usage file is mapped, and has one row per process. A process writes only its own row and holds a lock on one
 // byte of the file for it. The kernel drops that lock when the process dies, so a row without a lock is stale.
 #pragma once
 #include <c10/util/Exception.h>
@@ -16,8 +16,8 @@
 namespace npu_sim {
 constexpr int kMaxCards = 16;  // MAX_CARDS in machine.py
 
-// Not thread-safe: callers hold `books`.
-class Ledger {
+// Not thread-safe: callers hold `usage_mutex`.
+class SharedUsage {
  public:
   void join(const std::string& path) {
     file_ = open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666);
@@ -68,11 +68,11 @@ class Ledger {
     std::atomic<int> rows_used;
   };
   struct Turn {
-    Ledger& ledger;
-    explicit Turn(Ledger& l) : ledger(l) {
-      while (!ledger.lock(kTurnByte, F_WRLCK, F_SETLKW) && errno == EINTR) {}
+    SharedUsage& shared_usage;
+    explicit Turn(SharedUsage& l) : shared_usage(l) {
+      while (!shared_usage.lock(kTurnByte, F_WRLCK, F_SETLKW) && errno == EINTR) {}
     }
-    ~Turn() { ledger.lock(kTurnByte, F_UNLCK); }
+    ~Turn() { shared_usage.lock(kTurnByte, F_UNLCK); }
   };
 
   bool lock(int byte, short type, int command = F_SETLK) {

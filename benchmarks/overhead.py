@@ -21,7 +21,7 @@ def bare_loop(tests):
     import torch
 
     import npu_sim
-    from npu_conformance.execute.inputs import CPU, Place, place_arguments
+    from npu_conformance.execute.inputs import CPU, Placement, place_arguments
     from npu_conformance.operators import all_operators
     from npu_conformance.utils.trees import map_leaves
     from npu_suites.helpers.ops_matrix import Samples
@@ -33,7 +33,7 @@ def bare_loop(tests):
     for family, operator, dtype in tests:
         samples = Samples("standard", operators[operator], getattr(torch, dtype))
         for case in getattr(samples.inputs, family)() if family in FAMILIES else samples.eager():
-            for place in (Place(CPU), Place(CPU, wide=True), Place(torch.device("npu:0"))):
+            for place in (Placement(CPU), Placement(CPU, wide=True), Placement(torch.device("npu:0"))):
                 args, kwargs = place_arguments(case, place)
                 try:
                     map_leaves(lambda x: x.cpu() if isinstance(x, torch.Tensor) else x, case.function(*args, **kwargs))

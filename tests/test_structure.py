@@ -171,3 +171,8 @@ def test_each_path_that_the_architecture_page_names_exists():
     ]
     assert len(paths) > 30
     assert [path for path in paths if not any(f"/{path}" in each for each in known)] == []
+
+
+def test_the_names_that_the_benchmarks_import_exist():
+    names = {name for path in (CHECKOUT / "benchmarks").glob("*.py") for name in names_of_ours_in(path.read_text())}
+    assert len([pkgutil.resolve_name(name) for name in names]) > 10

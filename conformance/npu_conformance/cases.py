@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from npu_conformance.dtypes import dtype_name
+from npu_conformance.utils.state import named_state
 from npu_conformance.utils.trees import named_leaves
 
 
@@ -81,28 +82,29 @@ def call_module(module: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
     return module(*args, **kwargs)
 
 
+def argument_state(args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+    """Every leaf of a call's arguments, with the tensors and numbers inside modules and other objects."""
+    found: dict[str, Any] = {}
+    for name, value in (*named_state(args, "args"), *named_state(kwargs, "kwargs")):
+        while name in found:  # two modules of one class
+            name += "'"
+        found[name] = value
+    return found
+
+
 def named_arguments(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Iterator[tuple[str, Any]]:
-    """Every leaf of a call's arguments, with the tensors of a module standing for the module."""
-    for root, tree in (("args", args), ("kwargs", kwargs)):
-        for name, value in named_leaves(tree, root):
-            if isinstance(value, torch.nn.Module):
-                yield from _module_tensors(value)
-            else:
-                yield name, value
-
-
-def _module_tensors(root: torch.nn.Module) -> Iterator[tuple[str, torch.Tensor]]:
-    for path, module in root.named_modules(prefix=type(root).__name__):
-        held = [*module.named_parameters(recurse=False), *module.named_buffers(recurse=False), *vars(module).items()]
-        yield from ((f"{path}.{name}", value) for name, value in held if isinstance(value, torch.Tensor))
+    """As `argument_state`, but without the numbers inside objects, which are mostly settings."""
+    direct = {name for name, _ in (*named_leaves(args, "args"), *named_leaves(kwargs, "kwargs"))}
+    state = argument_state(args, kwargs)
+    return ((name, value) for name, value in state.items() if name in direct or isinstance(value, torch.Tensor))
 
 
 def named_tensors(args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, torch.Tensor]:
-    found: dict[str, torch.Tensor] = {}
-    for name, value in named_arguments(args, kwargs):
-        if isinstance(value, torch.Tensor):
-            found[name if name not in found else f"{name} ({len(found)})"] = value  # two modules of one class
-    return found
+    return tensors_among(argument_state(args, kwargs))
+
+
+def tensors_among(state: dict[str, Any]) -> dict[str, torch.Tensor]:
+    return {name: value for name, value in state.items() if isinstance(value, torch.Tensor)}
 
 
 def describe_tensor(tensor: torch.Tensor) -> str:

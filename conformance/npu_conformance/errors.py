@@ -1,8 +1,9 @@
 """The library's exceptions, and helpers for their messages."""
 
+import contextlib
 import difflib
 import unittest
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from npu_reports.outcomes import Outcome
 
@@ -21,6 +22,20 @@ class CheckFailed(AssertionError):
     def __init__(self, outcome: Outcome, summary: str, details: Iterable[str] = ()) -> None:
         self.outcome, self.summary, self.details = outcome, summary, tuple(details)
         super().__init__("\n  ".join([f"{outcome}: {summary}", *self.details]))
+
+
+class CaseRaised(Exception):
+    """The code of a case raised the exception that is the cause of this one. The harness's own are never wrapped."""
+
+
+@contextlib.contextmanager
+def case_code() -> Iterator[None]:
+    try:
+        yield
+    except CheckFailed:
+        raise
+    except Exception as error:
+        raise CaseRaised from error
 
 
 class TimedOut(BaseException):

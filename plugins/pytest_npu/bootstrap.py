@@ -11,8 +11,11 @@ from npu_conformance.errors import SetupError
 from npu_conformance.targets.base import ASCEND_BACKENDS, EAGER_ONLY
 from pytest_npu import private_names
 from pytest_npu.collection.selection import Selection
+from pytest_npu.execution.captured_output import OutputLimit
 from pytest_npu.execution.device import DeviceConfig, DeviceContext, check_backends_exist, device_context
 from pytest_npu.execution.memory_gate import MemoryGate
+from pytest_npu.execution.other_plugins import measure_coverage_in_workers
+from pytest_npu.execution.process_exit import forbid_silent_exit
 from pytest_npu.execution.runner import ItemRunner
 from pytest_npu.execution.timeout import AlarmTimer, Timer
 from pytest_npu.machines.machine import Machine, MachineInfo
@@ -32,11 +35,13 @@ _ONLY_COLLECTS = ("collectonly", "showfixtures", "show_fixtures_per_test", "setu
 def start_active_run(config: pytest.Config) -> None:
     if _any_option(config, _ONLY_PRINTS):
         return
+    junit_copy = None if hasattr(config, "workerinput") else _take_junit_path(config)
     settings = npu_settings(config)
     # Inductor's own imports raise this one, in every worker.
     config.addinivalue_line("filterwarnings", r"ignore:`torch\.jit\.script_method` is")
     config.pluginmanager.register(Selection(), "npu-selection")
     config.pluginmanager.register(MemoryGate(), "npu-memory-gate")
+    config.pluginmanager.register(OutputLimit(), "npu-output-limit")
     if settings.upstream:
         from pytest_npu.upstream.mode import UpstreamMode
 
@@ -46,7 +51,7 @@ def start_active_run(config: pytest.Config) -> None:
 
         config.pluginmanager.register(Worker(config), "npu-worker")
     else:
-        config.pluginmanager.register(_MainProcess(config), "npu-main")
+        config.pluginmanager.register(_MainProcess(config, junit_copy), "npu-main")
 
 
 def start_inactive_run(config: pytest.Config) -> None:
@@ -57,15 +62,24 @@ def start_inactive_run(config: pytest.Config) -> None:
         config.pluginmanager.register(MemoryGate(), "npu-memory-gate")
 
 
+def _take_junit_path(config: pytest.Config) -> Path | None:
+    """pytest's own writer would lose crashed tests and fail the schema, so --junitxml gets a copy of ours."""
+    given, config.option.xmlpath = getattr(config.option, "xmlpath", None), None
+    if not given or _any_option(config, _ONLY_COLLECTS):
+        return None
+    path = config.invocation_params.dir / Path(os.path.expandvars(given)).expanduser()
+    with contextlib.suppress(OSError):  # the recorder reports a path that cannot be written
+        if path.is_file():  # if this run is killed, an earlier run's verdict must not be mistaken for its own
+            path.resolve().unlink()
+    return path
+
+
 class _MainProcess:
     """Sets up the process that the user started, once xdist has decided whether there are workers."""
 
-    def __init__(self, config: pytest.Config) -> None:
-        self._settings = npu_settings(config)
+    def __init__(self, config: pytest.Config, junit_copy: Path | None) -> None:
+        self._settings, self._junit_copy = npu_settings(config), junit_copy
         self._collects_only = _any_option(config, _ONLY_COLLECTS)
-        # pytest's own writer would lose crashed tests and fail the schema, so --junitxml gets a copy of ours.
-        xml_path, config.option.xmlpath = getattr(config.option, "xmlpath", None), None
-        self._junit_copy = xml_path and config.invocation_params.dir / Path(os.path.expandvars(xml_path)).expanduser()
         self._every_card = getattr(config.option, "numprocesses", None) in ("auto", "logical")
         if config.pluginmanager.has_plugin("xdist"):
             if self._collects_only:  # workers would report each test that they had only set up as passed
@@ -73,6 +87,8 @@ class _MainProcess:
             elif config.option.numprocesses is None and not config.option.tx:
                 interactive = config.option.capture == "no" or _any_option(config, ("usepdb", "trace"))
                 config.option.numprocesses = 0 if interactive else 1
+                if not interactive:
+                    measure_coverage_in_workers(config)
 
     @pytest.hookimpl(trylast=True)  # after xdist, whose session is replaced
     def pytest_configure(self, config: pytest.Config) -> None:
@@ -110,7 +126,9 @@ class _MainProcess:
         context = self._start_device(config, machine, info, timer)
         for card, fault in context.probe().items():
             raise SetupError(f"Card {card} failed its probe: {fault}")
-        runner = ItemRunner(context)
+        runner, patch = ItemRunner(context), pytest.MonkeyPatch()
+        config.add_cleanup(patch.undo)
+        forbid_silent_exit(patch)
         for plugin in (timer, runner, InProcess(recorder, runner), _BackendCheck()):
             config.pluginmanager.register(plugin)
         config.pluginmanager.register(Shutdown(config, recorder, machine.final_problems), "npu-shutdown")

@@ -18,7 +18,7 @@ NEEDED: dict[str, dict[str, list[str]]] = {
         "_pytest.runner:runtestprotocol": [],
         "_pytest.python:Metafunc.__init__": ["_calls"],
         "_pytest.capture:CaptureManager.__init__": ["_global_capturing"],
-        "_pytest.capture:MultiCapture.__init__": ["err"],
+        "_pytest.capture:MultiCapture.__init__": ["out", "err"],
         "_pytest.capture:FDCaptureBase.__init__": ["targetfd", "tmpfile"],
         "_pytest.terminal:TerminalReporter.build_summary_stats_line": [],
     },

@@ -4,7 +4,7 @@ import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, BinaryIO, cast
 
 import pytest
 
@@ -53,6 +53,13 @@ def capture_stderr_in(config: pytest.Config, path: Path) -> None:
     if manager and manager._global_capturing and hasattr(stderr := manager._global_capturing.err, "targetfd"):
         with open(path, "w+b") as named:
             os.dup2(named.fileno(), stderr.tmpfile.fileno(), inheritable=False)
+
+
+def capture_files(config: pytest.Config) -> list[BinaryIO]:
+    """Where pytest collects stdout and stderr."""
+    manager: Any = config.pluginmanager.getplugin("capturemanager")
+    streams = (manager._global_capturing.out, manager._global_capturing.err) if manager else ()
+    return [stream.tmpfile.buffer for stream in streams if stream]
 
 
 def extend_last_line(terminal: Any, more: Callable[[], list[tuple[str, bool]]]) -> None:

@@ -12,11 +12,11 @@ import msgspec
 
 from npu_reports.errors import ReportError
 from npu_reports.json_codec import fields_of, from_fields, to_json
-from npu_reports.records import Result, Run, RunInfo, checked_shard
+from npu_reports.records import Collection, Result, Run, RunInfo, checked_shard
 from npu_reports.utils.files import cannot, open_text, replacing
 
 FORMAT = "pytest-npu-results"
-VERSION = 1
+VERSION = 2  # it only adds to version 1, so that needs no migration
 T = TypeVar("T")
 
 
@@ -36,7 +36,7 @@ def _attempt_line(result: Result) -> bytes:
 def _lines(run: Run) -> Iterator[bytes]:
     yield _line("run", format=FORMAT, version=VERSION, **fields_of(run.info))
     if run.selected:
-        yield _line("selected", ids=run.selected)
+        yield _line("selected", ids=run.selected, **fields_of(run.collection))
     yield from map(_result_line, run.results.values())
     yield from map(_attempt_line, run.attempts.values())
     yield from (_line("problem", text=text) for text in run.problems)
@@ -156,9 +156,11 @@ def _records(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
 def _begin(header: dict[str, Any]) -> Run:
     if header.get("format") != FORMAT:
         raise ValueError(f'not a pytest-npu journal: its first line lacks "format": "{FORMAT}".')
-    if (version := _field(header, "version", int)) != VERSION:
+    if not 1 <= (version := _field(header, "version", int)) <= VERSION:
         advice = " Upgrade pytest-npu." if version > VERSION else ""
-        raise ValueError(f"the journal has format version {version}, and this release reads version {VERSION}.{advice}")
+        raise ValueError(
+            f"the journal has format version {version}, and this release reads versions 1 to {VERSION}.{advice}"
+        )
     info = from_fields(header, RunInfo)
     info.shard = info.shard and checked_shard(info.shard)
     return Run(info)
@@ -172,7 +174,7 @@ def _replay(run: Run, record: dict[str, Any]) -> Run:
             result = from_fields(_field(record, "result", dict), Result)
             run.attempts[result.id] = result
         case "selected":
-            run.selected = _field(record, "ids", list[str])
+            run.selected, run.collection = _field(record, "ids", list[str]), from_fields(record, Collection)
         case "problem":
             run.problems.append(_field(record, "text", str))
         case "notice":

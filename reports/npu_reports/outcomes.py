@@ -8,6 +8,7 @@ class Outcome(str, enum.Enum):
     WRONG_EAGER = "wrong-eager"
     WRONG_COMPILED = "wrong-compiled"
     IMPRECISE = "imprecise"
+    INCONCLUSIVE = "inconclusive"
     UNSUPPORTED = "unsupported"
     ERROR_EAGER = "error-eager"
     ERROR_COMPILED = "error-compiled"
@@ -39,6 +40,7 @@ _LEAST_SEVERE_FIRST = (
     Outcome.NOT_RUN,
     Outcome.UNEXPECTED_PASS,
     Outcome.FLAKY,
+    Outcome.INCONCLUSIVE,
     Outcome.IMPRECISE,
     Outcome.NOT_COMPILED,
     Outcome.UNSUPPORTED,

@@ -97,6 +97,14 @@ class RunInfo:
 
 
 @dataclass
+class Collection:
+    """What the tests of a run were collected from. Empty in a journal of version 1."""
+
+    sources: dict[str, str] = field(default_factory=dict)  # a digest of each file of the tests
+    before_sharding: str = ""  # a digest of the selected ids of all shards
+
+
+@dataclass
 class Run:
     """Everything that the journal holds. All reports are made from it."""
 
@@ -107,6 +115,7 @@ class Run:
     problems: list[str] = field(default_factory=list)  # these fail the run and belong to no test: a retired card
     notices: list[str] = field(default_factory=list)  # not failures, such as an entry that matched nothing
     finished: bool = False  # the run reached its end, rather than being interrupted or killed
+    collection: Collection = field(default_factory=Collection)
 
     @property
     def failed(self) -> bool:

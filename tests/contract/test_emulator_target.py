@@ -148,8 +148,9 @@ def test_each_test_has_its_outcome(eager):
 
 
 def test_workers_are_pinned_to_cards_of_the_chosen_shape(eager):
-    seats = {(*each.cards, each.properties["machine"]) for each in eager.results.values() if each.properties}
-    assert seats == {(card, "(1, 512, 'Ascend910_9391')") for card in (0, 2)}
+    described = [each for each in eager.results.values() if "machine" in each.properties]
+    found = {(*each.cards, each.properties["machine"]) for each in described}
+    assert found == {(card, "(1, 512, 'Ascend910_9391')") for card in (0, 2)}
 
 
 def test_a_gap_is_counted_under_its_reason_and_names_the_kernel(eager):

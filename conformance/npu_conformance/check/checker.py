@@ -9,6 +9,7 @@ import torch
 
 from npu_conformance.cases import Case, joined, named_arguments
 from npu_conformance.check.classify import Side, classify
+from npu_conformance.check.custom_operators import fake_kernel_problems, own_reference_problems
 from npu_conformance.check.results import (
     CaseResults,
     ComparisonFailed,
@@ -16,12 +17,15 @@ from npu_conformance.check.results import (
     Finding,
     RunResult,
     describe_inputs,
+    inconclusive_findings,
 )
 from npu_conformance.errors import CheckFailed, NotEmulated, OutsideLimits, first_line, with_root_cause
 from npu_conformance.execute.compiled import compile_for, with_own_code
 from npu_conformance.execute.inputs import Placement
 from npu_conformance.execute.outputs import Call, Runner, each_call, run_cases
-from npu_conformance.oracle.judge import Comparison, Oracle, stride_mismatches
+from npu_conformance.oracle.judge import Oracle
+from npu_conformance.oracle.metadata import stride_mismatches
+from npu_conformance.oracle.mismatches import Comparison
 from npu_conformance.oracle.reference import CpuReference
 from npu_conformance.targets import Target
 from npu_conformance.torch_internals.dynamo import CompileMonitor, why_not_compiled
@@ -107,10 +111,6 @@ class Checker:
         findings = dataclasses.replace(self, evidence=Evidence()).findings([calls])
         return next((finding for finding in findings if finding.compiled_with), None)
 
-    @property
-    def _oracle(self) -> Oracle:
-        return Oracle(self.device, self.precision, self.target.reduced_precision())
-
     def _run(self, cases: Sequence[Sequence[Case]]) -> tuple[list[CaseResults], list[Finding]]:
         findings: list[Finding] = []
         columns = list(filter(None, (self._run_eager(column, findings) for column in cases)))
@@ -124,21 +124,32 @@ class Checker:
         checked = []
         for case in cases:
             try:
-                cpu_ref = CpuReference(case, self.device.type)
+                if results := self._run_eager_case(case, findings):
+                    checked.append(results)
             except CheckFailed as error:
-                findings.append(Finding(case, error.outcome, error.summary, case.describe_inputs(), error.__cause__))
-                continue
-            if limit := self._limit(cpu_ref):
-                findings.append(Finding(case, Outcome.SKIPPED, limit))
-                continue
-            try:
-                with self.target.raising_gaps():
-                    [outputs] = run_cases([case], Placement(self.device), each_call(case.function))
-            except Exception as error:
-                findings.append(self._finding(error, Side.EAGER, cpu_ref))
-            else:
-                checked.append(CaseResults(cpu_ref, RunResult(outputs, self._oracle.judge(cpu_ref, outputs))))
+                if error.outcome is Outcome.DEVICE_LOST:
+                    raise
+                details = [*error.details, *describe_inputs(case)]
+                findings.append(Finding(case, error.outcome, error.summary, details, error.__cause__))
         return checked
+
+    def _run_eager_case(self, case: Case, findings: list[Finding]) -> CaseResults | None:
+        cpu_ref = CpuReference(case, self.device.type)
+        if limit := self._limit(cpu_ref):
+            findings.append(Finding(case, Outcome.SKIPPED, limit))
+            return None
+        try:
+            with self.target.raising_gaps():
+                [outputs] = run_cases([case], Placement(self.device), each_call(case.function))
+                may_be_custom = case.reference or cpu_ref.custom_calls
+                problems = list(fake_kernel_problems(case, self.device)) if may_be_custom else []
+        except Exception as error:
+            findings.append(self._finding(error, Side.EAGER, cpu_ref))
+            return None
+        for problem in dict.fromkeys([*problems, *own_reference_problems(cpu_ref)]):
+            findings.append(Finding(case, Outcome.FAIL, f"{case.name}: {problem}", describe_inputs(case)))
+        oracle = Oracle(cpu_ref, self.device, self.precision, self.target.reduced_precision())
+        return CaseResults(oracle, RunResult(outputs, oracle.judge(outputs)))
 
     def _limit(self, cpu_ref: CpuReference) -> str | None:
         """The documented limit of the target that excludes this case."""
@@ -146,7 +157,7 @@ class Checker:
         returned = {key: value for key, value in cpu_ref.result.values.items() if not key.is_input}
         for value in (
             *arguments,
-            *(each for key, each in returned.items() if not cpu_ref.result.is_python_number(key)),
+            *(each for key, each in returned.items() if key not in cpu_ref.result.numbers),
         ):
             if isinstance(value, torch.Tensor):
                 limit = self.target.tensor_limit(value)
@@ -221,7 +232,7 @@ class Checker:
             self.evidence.count_kernels(monitor, self.target, self.backend)
         for results, outputs in zip(checked, returned, strict=True):
             if results.compiled is None:  # otherwise it only fills its position in the pack
-                comparison = self._oracle.judge(results.cpu_ref, outputs, results.eager.outputs)
+                comparison = results.oracle.judge(outputs, results.eager.outputs)
                 results.compiled, results.kernels = RunResult(outputs, comparison), kernels
 
     def _finding(self, error: Exception, side: Side, cpu_ref: CpuReference, how: Compilation | None = None) -> Finding:
@@ -243,6 +254,7 @@ class Checker:
             findings += results.findings()
             for note in results.cpu_ref.notes:
                 self.evidence.note(note)
+        findings += inconclusive_findings(checked, self.evidence.note)
         limits = [finding.summary for finding in findings if finding.outcome is Outcome.SKIPPED]
         for limit in dict.fromkeys(limits):
             self.evidence.note(f"{limits.count(limit)} cases left out: {limit}")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import inspect
 import traceback
 from collections import deque
 from collections.abc import Callable
@@ -16,18 +17,21 @@ from npu_conformance.cases import Case, call_module, named_tensors
 from npu_conformance.check.checker import Checker
 from npu_conformance.check.classify import Side
 from npu_conformance.check.results import Compilation
-from npu_conformance.errors import CheckFailed, first_line
+from npu_conformance.errors import CheckFailed, first_line, unknown_choice
+from npu_conformance.execute import captured
 from npu_conformance.execute.compiled import compile_for, with_own_code
 from npu_conformance.execute.inputs import CPU, Placement, place_arguments
 from npu_conformance.torch_internals.dynamo import CompileMonitor
 from npu_reports.outcomes import Outcome
 
 _MAX_ELEMENTS_KEPT = 100_000
+_COMPILE_KEYWORDS = list(inspect.signature(torch.compile).parameters)[1:]
 
 
 @dataclass
 class _Compiled:
     function: Callable[..., Any]
+    callee: Callable[..., Any]
     compiled: Callable[..., Any]
     # A repro script makes these first, since a later call may be wrong only because of them.
     calls: deque[Case] = field(default_factory=lambda: deque(maxlen=8))
@@ -49,6 +53,8 @@ class Compare:
 
     def using(self, *, reference: Callable[..., Any] | None = None, **compile_arguments: Any) -> Compare:
         """A `Compare` that passes these keywords to `torch.compile`, and runs `reference` on the CPU if given."""
+        for name in compile_arguments.keys() - _COMPILE_KEYWORDS:  # an eager run would never look at it
+            raise TypeError(unknown_choice("keyword", name, ["reference", *_COMPILE_KEYWORDS]))
         return Compare(self._checker, reference or self._reference, {**self._arguments, **compile_arguments})
 
     def __call__(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
@@ -57,18 +63,21 @@ class Compare:
             f"call {len(self._checker.evidence.cases) + 1} of {getattr(function, '__name__', type(function).__name__)}"
         )
         callee, args = _with_module_as_argument(function, args)
-        case = Case(name, callee, args, kwargs, reference=self._reference)
         checker = self._checker
+        # Not `is`: a bound method is a new object each time.
+        known = next((each for each in self._compiled if each.function == function), None)
+        if not inspect.isfunction(callee):
+            callee = known.callee if known else captured.calling(callee)
+        case, variables = captured.lift(Case(name, callee, args, kwargs, self._reference), checker.device.type)
         if checker.backend is None:
             checker.check_call(case, None, None)
             return
-        # Not `is`: a bound method is a new object each time.
-        known = next((each for each in self._compiled if each.function == function), None)
         if known is None:
-            known = _Compiled(function, _compile(checker, with_own_code(callee), self._arguments))
+            known = _Compiled(function, callee, _compile(checker, with_own_code(callee), self._arguments))
             self._compiled.append(known)
-        checker.check_call(case, known.compiled, Compilation(checker.backend, self._arguments, list(known.calls)))
-        if sum(tensor.numel() for tensor in named_tensors(args, kwargs).values()) <= _MAX_ELEMENTS_KEPT:
+        how = Compilation(checker.backend, self._arguments, list(known.calls))
+        checker.check_call(case, captured.binding(known.compiled, variables), how)
+        if sum(tensor.numel() for tensor in named_tensors(case.args, case.kwargs).values()) <= _MAX_ELEMENTS_KEPT:
             args, kwargs = place_arguments(case, Placement(CPU))
             known.calls.append(dataclasses.replace(case, args=args, kwargs=kwargs))
 

@@ -7,7 +7,7 @@ import torch
 
 from npu_conformance.cases import Case, named_tensors
 from npu_conformance.check.classify import Side, classify
-from npu_conformance.errors import CheckFailed, first_line
+from npu_conformance.errors import CaseRaised, CheckFailed, case_code, first_line
 from npu_conformance.execute.cpu_modes import on_cpu
 from npu_conformance.execute.inputs import CPU, Placement, place_arguments
 from npu_conformance.targets import Target
@@ -49,8 +49,8 @@ def _cpu_refuses(call: BadCall, device: torch.device) -> bool:
         return False  # it needs two devices, so the CPU alone cannot repeat it
     args, kwargs = place_arguments(call.case, Placement(CPU))
     try:
-        with on_cpu(wide=False, device_type=device.type):
+        with on_cpu(wide=False, device_type=device.type), case_code():
             call.case.function(*args, **kwargs)
-    except Exception as error:
-        return isinstance(error, call.error)
+    except CaseRaised as raised:
+        return isinstance(raised.__cause__, call.error)
     return False

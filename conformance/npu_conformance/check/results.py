@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,13 +11,16 @@ import numpy as np
 from npu_conformance.cases import Case
 from npu_conformance.errors import CheckFailed, first_line
 from npu_conformance.execute.outputs import Outputs
-from npu_conformance.oracle.judge import Comparison, Mismatch, WorstElement
-from npu_conformance.oracle.reference import CpuReference, as_array
+from npu_conformance.oracle.judge import Oracle
+from npu_conformance.oracle.mismatches import Comparison, Mismatch, WorstElement
+from npu_conformance.oracle.probes import as_array
+from npu_conformance.oracle.reference import CpuReference
 from npu_reports.outcomes import Outcome
 from npu_reports.records import CaseFigures
 from npu_reports.utils.text import first_lines
 
 _INPUTS_SHOWN = 12
+_ADVICE = "Use inputs that are less sensitive to rounding or a wider dtype, or check the function in smaller parts."
 
 
 @dataclass
@@ -61,7 +65,7 @@ class RunResult:
 class CaseResults:
     """The three results of one case: on the CPU, eager and compiled. `Checker` fills in the compiled fields."""
 
-    cpu_ref: CpuReference
+    oracle: Oracle
     eager: RunResult
     compiled: RunResult | None = None
     kernels: int | None = None
@@ -69,6 +73,10 @@ class CaseResults:
     remark: str = ""  # what happened when the case was compiled alone
     only_in_pack: bool = False
     in_pack: Finding | None = None
+
+    @property
+    def cpu_ref(self) -> CpuReference:
+        return self.oracle.cpu_ref
 
     @property
     def case(self) -> Case:
@@ -131,6 +139,18 @@ class CaseResults:
             f"worst element {position}: " + ", ".join(f"{name} {value}" for name, value in values if value is not None),
             self.figures(element).describe(),
         ]
+
+
+def inconclusive_findings(checked: list[CaseResults], note: Callable[[str], None]) -> Iterator[Finding]:
+    """Tensors for which zeros would pass. It is enough that another case of the same function would catch them."""
+    runs = [(results.case, run.comparison) for results in checked for run in (results.eager, results.compiled) if run]
+    undecided = {(case, key): why for case, comparison in runs for key, why in comparison.inconclusive.items()}
+    for (case, key), why in undecided.items():
+        others = (each for other, each in runs if other is not case and other.function == case.function)
+        if any(key in comparison.conclusive for comparison in others):
+            note(f"some cases say nothing about {key}: zeros would pass. Other cases check it")
+        else:
+            yield Finding(case, Outcome.INCONCLUSIVE, f"{case.name}: {why}", [_ADVICE, *describe_inputs(case)])
 
 
 def describe_inputs(case: Case) -> list[str]:

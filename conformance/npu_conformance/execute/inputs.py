@@ -1,15 +1,19 @@
 """Copies a case's arguments to the device of a run, keeping strides, offsets and shared storage."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 
 from npu_conformance.cases import Case, named_tensors
+from npu_conformance.errors import CheckFailed, first_line
 from npu_conformance.torch_internals.lazy_tensors import negated_view
+from npu_conformance.utils.state import devices_in, holds_tensors, is_object
 from npu_conformance.utils.trees import map_leaves
+from npu_reports.outcomes import Outcome
 
 Perturbation = Callable[[torch.Tensor, torch.dtype], torch.Tensor]  # given float values and their original dtype
 CPU = torch.device("cpu")
@@ -20,6 +24,7 @@ WIDER = {
     torch.complex32: torch.complex128,
     torch.complex64: torch.complex128,
 }
+_NOT_COPIED = "cannot be copied, and each run needs its own copy."
 
 
 @dataclass(frozen=True)
@@ -70,13 +75,28 @@ class _Copier:
     def argument(self, value: Any) -> Any:
         if isinstance(value, torch.Tensor):
             if id(value) not in self._copies:
-                self._copies[id(value)] = self._tensor(value)
+                tensor = self._copies[id(value)] = self._tensor(value)
+                if value.requires_grad and value.is_leaf and value.grad is not None:
+                    tensor.grad = self.argument(value.grad)
             return self._copies[id(value)]
-        if isinstance(value, torch.nn.Module):
-            for tensor in named_tensors((value,), {}).values():
-                self.argument(tensor)
+        if isinstance(value, torch.device):
+            return self._place.device
+        if isinstance(value, (Iterator, set, frozenset)) and (isinstance(value, Iterator) or holds_tensors([*value])):
+            raise CheckFailed(Outcome.FAIL, f"an argument of type {type(value).__name__} {_NOT_COPIED} Pass a list.")
+        return self._object(value) if is_object(value) or isinstance(value, np.ndarray) else value
+
+    def _object(self, value: Any) -> Any:
+        tensors = named_tensors((value,), {}).values()
+        for tensor in tensors:
+            self.argument(tensor)
+        self._copies.update({id(device): self._place.device for device in devices_in(value)})
+        try:
             return copy.deepcopy(value, self._copies)
-        return self._place.device if isinstance(value, torch.device) else value
+        except (TypeError, RuntimeError, copy.Error) as error:
+            if not tensors:
+                return value  # such as an open file
+            summary = f"an argument of type {type(value).__name__} {_NOT_COPIED} Pass its tensors instead."
+            raise CheckFailed(Outcome.FAIL, summary, [first_line(error)]) from error
 
     def _tensor(self, source: torch.Tensor) -> torch.Tensor:
         place = self._place

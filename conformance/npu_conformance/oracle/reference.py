@@ -1,7 +1,7 @@
-"""Computes the expected results of a case on the CPU, and measures how sensitive they are to rounding."""
+"""Computes the expected results of a case on the CPU."""
 
 import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -9,25 +9,25 @@ import numpy as np
 import torch
 
 from npu_conformance.cases import Case, named_tensors
-from npu_conformance.errors import CheckFailed, first_line
-from npu_conformance.execute.cpu_modes import OperatorLog, on_cpu
+from npu_conformance.errors import CaseRaised, CheckFailed, case_code, first_line
+from npu_conformance.execute.cpu_modes import OperatorLog, autocast_dtype, on_cpu
 from npu_conformance.execute.inputs import CPU, WIDER, Perturbation, Placement, place_arguments
-from npu_conformance.execute.outputs import Call, Outputs, TensorMetadata, ValueKey, input_values, run_cases
-from npu_conformance.oracle.rounding_model import RoundingModel
-from npu_conformance.utils.trees import named_leaves
+from npu_conformance.execute.outputs import (
+    Call,
+    Outputs,
+    TensorMetadata,
+    ValueKey,
+    input_values,
+    named_outputs,
+    run_cases,
+)
+from npu_conformance.oracle.probes import Probes, as_array
+from npu_conformance.oracle.rule import equal, finite
+from npu_conformance.torch_internals.custom_operators import CustomCall
 from npu_reports.outcomes import Outcome
 
-_SENSITIVITY_PROBES = 8
-_NOISE_PROBES = 12  # with fewer, the CPU is too often accurate in all of them at an element that cancels
-_TINY_STEP = 2.0**-40
-_MAX_SLOPE = 2.0**16  # above it, a probe has crossed a discontinuity such as floor's, which is not rounding
-
-
-def as_array(tensor: torch.Tensor) -> np.ndarray:
-    """The values as a flat array, with floats in double precision."""
-    if tensor.is_floating_point() or tensor.is_complex():
-        tensor = tensor.to(torch.complex128 if tensor.is_complex() else torch.float64)
-    return tensor.numpy().reshape(-1)
+_REPEATS = 8
+_CPU_NONDETERMINISM = 2.0**-18  # of the largest element: the CPU's threads may sum in any order
 
 
 def same_values(left: torch.Tensor, right: torch.Tensor) -> bool:
@@ -37,36 +37,28 @@ def same_values(left: torch.Tensor, right: torch.Tensor) -> bool:
     return identical or bool(equal(as_array(left), as_array(right)).all())
 
 
-def equal(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    """Elementwise equality, in which NaN equals NaN."""
-    return (left == right) | ((left != left) & (right != right))
-
-
 class CpuReference:
     """The results of one case on the CPU: `result` in the tested dtype, and the reference in float64.
 
-    It also holds probes, which are further CPU runs with slightly changed inputs. They run on first use, because
-    only a case that exceeds the basic tolerance needs them. Raises CheckFailed if the case cannot have a reference.
+    Its `probes` run on first use, because only a case that exceeds the basic tolerance needs them. Raises CheckFailed
+    if the case cannot have a reference.
     """
 
     def __init__(self, case: Case, device_type: str) -> None:
         self.case = case
         self._device_type = device_type
+        self.autocast = autocast_dtype(device_type)
+        self.grad_enabled = torch.is_grad_enabled()
         self.notes: list[str] = []
+        self.custom_calls: list[CustomCall] = []
+        self.random, self._is_repeatable = False, False
         random_state = torch.get_rng_state()
         result, error = self._run(wide=False)
-        self.random = not torch.equal(random_state, torch.get_rng_state())
-        if self.random and not case.may_be_random:
-            raise CheckFailed(
-                Outcome.FAIL,
-                f"{case.name} draws random numbers, so its values cannot be compared between devices. "
-                "Put modules in eval mode, or pass the noise as an argument.",
-            )
-        if self.random:
-            self.notes.append("random values: only shapes and dtypes were compared")
-        reference, reference_error = (result, None) if self.random else self._run(wide=True)
+        if not torch.equal(random_state, torch.get_rng_state()):
+            self._found_random()
+        reference, reference_error = (result, None) if self.random else self._run(wide=True, calls=self.custom_calls)
         if result is None and reference is not None and "not implemented for" in str(error):
-            result = self._narrowed(reference)
+            result, self._is_repeatable = self._narrowed(reference), True
             self.notes.append("the CPU lacks this dtype, so the rounded reference replaces its result")
         if result is None:
             raise CheckFailed(
@@ -76,6 +68,35 @@ class CpuReference:
             self.notes.append(f"no float64 reference, so the CPU's result replaces it: {first_line(reference_error)}")
         self.result = result
         self._reference = reference or result
+
+    def is_random_on_repeat(self) -> bool:
+        """Finds randomness from any source by its effect. Ask before the CPU's error widens a tolerance."""
+        if not (self.random or self._is_repeatable):
+            repeats = (self.run(wide=False) for _ in range(_REPEATS))
+            if not all(repeat and _is_repeated(self.result, repeat) for repeat in repeats):
+                self._found_random()
+            self._is_repeatable = not self.random
+        return self.random
+
+    def _found_random(self) -> None:
+        if not self.case.may_be_random:
+            raise CheckFailed(
+                Outcome.FAIL,
+                f"{self.case.name} draws random numbers, or keeps state between calls, so its values cannot be "
+                "compared between devices. Put modules in eval mode, or pass the noise and the state as arguments.",
+            )
+        self.random = True
+        self.notes.append("random values: only shapes and dtypes were compared")
+
+    def working_dtype(self, key: ValueKey) -> torch.dtype | None:
+        """The precision in which a value was computed. None for integers and booleans."""
+        own = self.result.values[key]
+        if not (own.is_floating_point() or own.is_complex()):
+            return None
+        if key in self.result.numbers:  # it is only as precise as the tensor that it came from
+            narrow = [tensor.dtype for tensor in self.inputs.values() if tensor.dtype in WIDER]
+            return max([*narrow, own.dtype], key=lambda dtype: torch.finfo(dtype).eps).to_real()
+        return own.dtype.to_real()
 
     def expected(self, key: ValueKey) -> tuple[torch.Tensor, torch.Tensor]:
         """The CPU's value and the reference. Both are the CPU's value if float64 changed the shape or the kind."""
@@ -92,9 +113,13 @@ class CpuReference:
         after = self.result.values
         return {key for key, old in input_values(self.inputs).items() if key in after and same_values(old, after[key])}
 
-    @cached_property
+    @property
     def operators(self) -> set[str]:
         """The names of the ATen operators that the function runs."""
+        return self._log.names
+
+    @cached_property
+    def _log(self) -> OperatorLog:
         log = OperatorLog()
         function = self.case.reference or self.case.function
 
@@ -102,79 +127,51 @@ class CpuReference:
             with log:
                 return function(*args, **kwargs)
 
-        _, error = self._run(wide=False, function=logged)
-        return log.names if error is None else {"unknown"}
+        if self._run(wide=False, function=logged)[0] is None:
+            log.names.add("unknown")
+        return log
 
     @cached_property
     def outputs_meant_for_device(self) -> set[str]:
         """The outputs that stay on the device of the inputs. The function moves the others itself."""
         if self.case.outputs_on_device:
             return set(self.result.metadata)
+        args, kwargs = place_arguments(self.case, Placement(torch.device("meta")))
         try:
-            args, kwargs = place_arguments(self.case, Placement(torch.device("meta")))
-            leaves = named_leaves(self.case.function(*args, **kwargs), "output")
+            output = self.case.function(*args, **kwargs)
         except Exception:  # a copy from the meta device raises, so the function does move data itself
             return set()
-        return {name for name, leaf in leaves if isinstance(leaf, torch.Tensor) and leaf.is_meta}
-
-    def sensitivity(self, key: ValueKey) -> np.ndarray:
-        """The change of each element per unit of relative error in the inputs.
-
-        For a sum this is the size of its terms. Its rounding error has that scale, even when the terms cancel.
-        """
-        return self._slope(self._input_probes, key)
-
-    def inner_rounding(self, key: ValueKey) -> np.ndarray:
-        """The change of each element per ULP, when every step of the function rounds."""
-        return self._slope(self._rounding_probes, key)
-
-    def _slope(self, probes: list[Outputs | None], key: ValueKey) -> np.ndarray:
-        reference = as_array(self.expected(key)[1])
-        moved = [np.abs(values - reference) / _TINY_STEP for values in _probed(probes, key, reference.size)]
-        if not moved:
-            return np.zeros(reference.size)
-        inputs = [value for each, value in self.result.values.items() if each.is_input and value.is_floating_point()]
-        sizes = [reference, *map(as_array, inputs)]
-        ceiling = _MAX_SLOPE * max(float(np.abs(size[np.isfinite(size)]).max(initial=0)) for size in sizes)
-        slopes = np.stack(moved)
-        return np.sqrt(np.mean(np.where(slopes <= ceiling, slopes, 0) ** 2, axis=0))
-
-    def cpu_noise(self, key: ValueKey) -> np.ndarray:
-        """The CPU's largest error at each element, over these inputs and others that differ by up to 2 ULP."""
-        own, reference = map(as_array, self.expected(key))
-        pairs = (list(_probed(pair, key, reference.size)) for pair in self._noise_probes)
-        errors = [np.abs(own - reference), *(np.abs(pair[0] - pair[1]) for pair in pairs if len(pair) == 2)]
-        return np.nan_to_num(np.stack(errors), nan=0, posinf=0).max(axis=0)
+        return {name for name, leaf in named_outputs(output) if isinstance(leaf, torch.Tensor) and leaf.is_meta}
 
     @cached_property
-    def _input_probes(self) -> list[Outputs | None]:
-        return [self._run(wide=True, perturb=_by_a_tiny_step(seed))[0] for seed in range(_SENSITIVITY_PROBES)]
+    def probes(self) -> Probes:
+        keys = [key for key in self.result.values if self.working_dtype(key) and key not in self.unchanged_inputs]
+        cpu, reference = ({key: as_array(self.expected(key)[side]) for key in keys} for side in (0, 1))
+        inputs = [value for key, value in self.result.values.items() if key.is_input and value.is_floating_point()]
+        largest = max((finite(np.abs(as_array(value))).max(initial=0) for value in inputs), default=0)
+        return Probes(self.run, cpu, reference, largest, self._log.coarsest_eps)
 
-    @cached_property
-    def _rounding_probes(self) -> list[Outputs | None]:
-        probes = []
-        for seed in range(_SENSITIVITY_PROBES):
-            with RoundingModel(_TINY_STEP, seed):
-                probes.append(self._run(wide=True)[0])
-        return probes
-
-    @cached_property
-    def _noise_probes(self) -> list[list[Outputs | None]]:
-        return [[self._run(wide, _by_few_ulp(seed))[0] for wide in (False, True)] for seed in range(_NOISE_PROBES)]
+    def run(self, wide: bool, perturb: Perturbation | None = None) -> Outputs | None:
+        """One more run, or None if the function raised."""
+        return self._run(wide, perturb)[0]
 
     def _run(
-        self, wide: bool, perturb: Perturbation | None = None, function: Callable[..., Any] | None = None
-    ) -> tuple[Outputs | None, Exception | None]:
+        self,
+        wide: bool,
+        perturb: Perturbation | None = None,
+        function: Callable[..., Any] | None = None,
+        calls: list[CustomCall] | None = None,
+    ) -> tuple[Outputs | None, BaseException | None]:
         chosen = function or self.case.reference or self.case.function
 
-        def run(calls: list[Call]) -> list[Any]:
-            with on_cpu(wide, self._device_type):
-                return [chosen(*args, **kwargs) for args, kwargs in calls]
+        def run(each: list[Call]) -> list[Any]:
+            with on_cpu(wide, self._device_type, self.autocast, calls), case_code():
+                return [chosen(*args, **kwargs) for args, kwargs in each]
 
         try:
-            [outputs] = run_cases([self.case], Placement(CPU, wide, perturb), run)
-        except Exception as error:
-            return None, error
+            [outputs] = run_cases([self.case], Placement(CPU, wide, perturb), run, case_code)
+        except CaseRaised as raised:
+            return None, raised.__cause__
         return (None, outputs.compare_error) if outputs.compare_error else (outputs, None)
 
     def _narrowed(self, reference: Outputs) -> Outputs:
@@ -186,32 +183,16 @@ class CpuReference:
             return dataclasses.replace(item, dtype=dtype) if isinstance(item, TensorMetadata) else item.to(dtype)
 
         metadata = {name: narrow(item) for name, item in reference.metadata.items()}
-        return Outputs(metadata, {key: narrow(item) for key, item in reference.values.items()})
+        return Outputs(metadata, {key: narrow(item) for key, item in reference.values.items()}, reference.numbers)
 
 
-def _probed(probes: list[Outputs | None], key: ValueKey, size: int) -> Iterator[np.ndarray]:
-    """The value in each probe. One that raised or changed a shape is dropped, which can only tighten the bound."""
-    for probe in probes:
-        if probe and (values := probe.values.get(key)) is not None and values.numel() == size:
-            yield as_array(values)
-
-
-def _by_a_tiny_step(seed: int) -> Perturbation:
-    generator = torch.Generator().manual_seed(seed)
-
-    def perturb(values: torch.Tensor, original: torch.dtype) -> torch.Tensor:
-        steps = torch.randn(values.shape, generator=generator, dtype=torch.float64, device=CPU)
-        return (values * (1 + _TINY_STEP * steps)).to(values.dtype)
-
-    return perturb
-
-
-def _by_few_ulp(seed: int) -> Perturbation:
-    generator = torch.Generator().manual_seed(seed)
-
-    def perturb(values: torch.Tensor, original: torch.dtype) -> torch.Tensor:
-        # Towards zero only, which stays inside domains such as [0, 1].
-        steps = torch.randint(0, 3, values.shape, generator=generator, dtype=torch.float64, device=CPU)
-        return (values * (1 - torch.finfo(original).eps * steps)).to(original).to(values.dtype)
-
-    return perturb
+def _is_repeated(first: Outputs, second: Outputs) -> bool:
+    for key, tensor in first.values.items():
+        if key not in second.values or tensor.shape != second.values[key].shape:
+            return False
+        if not same_values(tensor, second.values[key]):
+            old, new = as_array(tensor) * 1.0, as_array(second.values[key])
+            close = equal(old, new) | (np.abs(old - new) <= _CPU_NONDETERMINISM * finite(np.abs(old)).max())
+            if not close.all():
+                return False
+    return True

@@ -4,6 +4,7 @@ import contextlib
 import math
 from typing import Any
 
+import numpy as np
 import torch
 
 from npu_conformance.torch_internals.eager import EagerDispatchMode, computes_new_values, decomposition_of
@@ -12,6 +13,8 @@ from npu_conformance.utils.trees import map_leaves, named_leaves
 ULP_PER_STEP = 4
 _MAX_RANDOM_ERROR_ULP = 128  # reached by sums of 16,384 terms
 _MAX_SYSTEMATIC_ERROR_ULP = 512
+_MAX_GROWTH = 16  # of a step's size over its operator's. PyTorch decomposes cumsum into an n by n matrix
+_SMALL = 4096
 
 
 def ulp_of_a_sum(terms: int, repeating: int) -> float:
@@ -26,20 +29,30 @@ class RoundingModel(EagerDispatchMode):
         super().__init__()
         self._ulp_size = ulp_size
         self._generator = torch.Generator().manual_seed(seed)
+        self._max_elements: int | None = None  # set during a decomposition
 
     def __torch_dispatch__(
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         kwargs = kwargs or {}
-        operands = [leaf for _, leaf in named_leaves((args, kwargs), "") if _is_wide(leaf)]
+        tensors = [leaf for _, leaf in named_leaves((args, kwargs), "") if isinstance(leaf, torch.Tensor)]
+        if self._max_elements and not func.is_view and _elements_touched(func, tensors) > self._max_elements:
+            raise MemoryError("the decomposition is much larger than its operator")
+        operands = list(filter(_is_wide, tensors))
         if not (operands and computes_new_values(func)):
             return func(*args, **kwargs)
+        result, largest = func(*args, **kwargs), max(operand.numel() for operand in operands)
         if decomposition := decomposition_of(func):
-            with self, contextlib.suppress(Exception):  # it may refuse what the operator takes
-                if (result := decomposition(*args, **kwargs)) is not NotImplemented:
-                    return result
-        largest = max(operand.numel() for operand in operands)
-        return map_leaves(lambda value: self._perturbed(value, largest), func(*args, **kwargs))
+            outer = self._max_elements
+            sizes = [leaf.numel() for _, leaf in named_leaves(result, "") if isinstance(leaf, torch.Tensor)]
+            self._max_elements = outer or _MAX_GROWTH * max(largest, _SMALL, *sizes)
+            try:
+                with self, contextlib.suppress(Exception):  # it may refuse what the operator takes
+                    if (in_steps := decomposition(*args, **kwargs)) is not NotImplemented:
+                        return in_steps
+            finally:
+                self._max_elements = outer
+        return map_leaves(lambda value: self._perturbed(value, largest), result)
 
     def _perturbed(self, value: Any, operand_elements: int) -> Any:
         if not _is_wide(value) or not value.numel():
@@ -48,6 +61,12 @@ class RoundingModel(EagerDispatchMode):
         ulp = ULP_PER_STEP + (ulp_of_a_sum(terms, terms) if terms > 1 else 0)
         signs = torch.randint(0, 2, value.shape, generator=self._generator, dtype=torch.float64) * 2 - 1
         return value.clone().mul_(1 + self._ulp_size * ulp * signs)
+
+
+def _elements_touched(func: Any, tensors: list[torch.Tensor]) -> int:
+    if torch.Tag.pointwise in func.tags:
+        return math.prod(np.broadcast_shapes(*(tensor.shape for tensor in tensors)))
+    return max((tensor.numel() for tensor in tensors), default=0)
 
 
 def _is_wide(value: Any) -> bool:

@@ -1,14 +1,25 @@
 """The tolerance: how far each float element may be from the reference. docs/oracle.md gives the reasons."""
 
+import dataclasses
+from collections.abc import Iterator
+from functools import cached_property
+
 import numpy as np
 import torch
 
-from npu_conformance.execute.outputs import ValueKey, ValueKind
-from npu_conformance.oracle.reference import CpuReference, as_array
+from npu_conformance.dtypes import dtype_name
+from npu_conformance.execute.outputs import ValueKey
+from npu_conformance.oracle import ascend_standards as standards
+from npu_conformance.oracle.jumps import Jumps
+from npu_conformance.oracle.probes import as_array
+from npu_conformance.oracle.reference import CpuReference
 from npu_conformance.oracle.rounding_model import ULP_PER_STEP, ulp_of_a_sum
+from npu_conformance.oracle.rule import Rule, finite, mean_share_allowed, tensor_errors
 
 _CPU_ERRORS_ALLOWED = 4
-_CANCELLATION = 1 / 64  # a relative error above this shows that the CPU's error does not shrink with the element
+_CPU_MEDIANS_ALLOWED = 3
+_JUMP_ERRORS_ALLOWED = 1.5  # the probes already take more jumps than a device does
+_TYPICAL = 0.8
 _TEN_BIT_MANTISSA = 2.0**-10  # HF32 and TF32
 _FLOAT64_ULP = 2.0**-44  # with no wider reference, the digits that a function loses cannot be measured
 _FLOAT32 = torch.finfo(torch.float32)
@@ -32,16 +43,111 @@ _EXACT = set(
 )
 
 
-def is_exact(cpu_ref: CpuReference, key: ValueKey) -> bool:
-    """Whether the value must match exactly. A gradient need not: even that of a copy is a sum if it is used twice."""
-    if key.is_input and key in cpu_ref.unchanged_inputs:
-        return True
-    return key.kind is not ValueKind.GRADIENT and cpu_ref.operators <= _EXACT
+class Tolerance:
+    """Makes the rules for the tensors of one case. A wider rule needs more probes, so `rules` yields it only later.
 
+    It holds the jump probes, which the eager and the compiled run share.
+    """
 
-def is_reduced(cpu_ref: CpuReference, dtype: torch.dtype, reduced_precision: frozenset[str]) -> bool:
-    """Whether the device computes this float32 result from operands with 10-bit mantissas."""
-    return dtype == torch.float32 and any(cpu_ref.operators & _REDUCED_PRECISION[kind] for kind in reduced_precision)
+    def __init__(self, cpu_ref: CpuReference, precision: str, reduced_precision: frozenset[str]) -> None:
+        self._cpu_ref, self._precision, self._reduced_precision = cpu_ref, precision, reduced_precision
+
+    def rules(self, key: ValueKey, actual: np.ndarray) -> Iterator[Rule]:
+        """Rules for this tensor, each wider than the one before."""
+        rule = self._basic(key)
+        if rule.is_right(actual).all():
+            yield rule
+            return
+        if rule.bound is not None and self._is_exact(key):
+            yield dataclasses.replace(rule, bound=None)
+            return
+        if rule.bound is None or self._precision not in standards.RATIOS:
+            yield rule
+        if rule.bound is not None:
+            yield self.probed(key)
+            if self._precision in standards.RATIOS and standards.covers(rule.dtype):
+                return
+            yield (rule := self.probed(key, stepwise=True))
+        if not self._is_exact(key):
+            yield self._with_jumps(key, rule)
+            while self._jumps.probe_more():
+                yield self._with_jumps(key, rule)
+
+    def _basic(self, key: ValueKey) -> Rule:
+        """A few ULP, plus the CPU's own error while that is small. It needs no probe."""
+        own, wide = self._cpu_ref.expected(key)
+        cpu, reference = as_array(own), as_array(wide)
+        rule = Rule(reference, cpu, cpu if wide is own else as_array(wide.to(own.dtype)))
+        if dtype := self._cpu_ref.working_dtype(key):
+            size = finite(np.abs(reference))
+            floor, error = _floor(dtype, size), _beyond_rounding(dtype, finite(np.abs(cpu - reference)), size)
+            rule.bound, rule.dtype = floor + _CPU_ERRORS_ALLOWED * np.minimum(error, floor), dtype_name(dtype)
+        return rule
+
+    def probed(self, key: ValueKey, stepwise: bool = False) -> Rule:
+        """Also allows for another order of summation, and for cancellation that the CPU avoided by chance.
+
+        With `stepwise`, it allows for a correct kernel at each step of PyTorch's decomposition of the function.
+        """
+        rule, dtype, probes = self._basic(key), self._cpu_ref.working_dtype(key), self._cpu_ref.probes
+        assert dtype is not None
+        assert rule.bound is not None
+        size, sensitivity = finite(np.abs(rule.reference)), probes.sensitivity[key]
+        scale, info = np.maximum(size, sensitivity), torch.finfo(dtype)
+
+        ulp = ULP_PER_STEP + _accumulated_ulp(self._cpu_ref, key, size.size)
+        modelled = _floor(dtype, size) + _accumulator(dtype) * ulp * scale
+        if info.bits < 32:  # a correct kernel may round one intermediate value to the narrow type
+            modelled += info.eps * np.minimum(sensitivity, size.max(initial=0))
+        if dtype == torch.float32 and self._is_reduced:
+            modelled, rule.dtype = modelled + 4 * _TEN_BIT_MANTISSA * scale, "hf32"
+        noise = probes.cpu_noise[key]
+        measured = _with_typical_noise(_beyond_rounding(dtype, noise.elements, size), modelled, scale)
+        rule.bound = np.maximum(rule.bound, modelled + _CPU_ERRORS_ALLOWED * measured)
+        if stepwise:
+            modelled = np.maximum(modelled, _floor(dtype, size) + _accumulator(dtype) * probes.inner_rounding[key])
+            rule.bound = np.maximum(rule.bound, modelled)
+
+        # Single elements of a deep network vary so much that their bounds hold zero. The whole tensor varies far less.
+        share = mean_share_allowed(int(np.count_nonzero(size)))
+        scale_error, median_error = tensor_errors(share * modelled, size)
+        rule.max_scale_error = scale_error + _CPU_ERRORS_ALLOWED * noise.scale_error
+        rule.max_median_error = max(median_error, _CPU_MEDIANS_ALLOWED * noise.median_error)
+        rule.precision = self._precision
+        return rule
+
+    def _with_jumps(self, key: ValueKey, rule: Rule) -> Rule:
+        scale_error, median_error = self._jumps.tensor_errors[key]
+        rule = dataclasses.replace(
+            rule,
+            max_scale_error=max(rule.max_scale_error, _JUMP_ERRORS_ALLOWED * scale_error),
+            max_median_error=max(rule.max_median_error, _JUMP_ERRORS_ALLOWED * median_error),
+        )
+        if found := self._jumps.other_side(key):
+            rule.other_side, width = found
+            dtype = self._cpu_ref.working_dtype(key)
+            rule.other_side_bound = width + rule.bound + _floor(dtype, np.abs(found[0])) if dtype else width / 2
+        return rule
+
+    @cached_property
+    def _jumps(self) -> Jumps:
+        cpu_ref = self._cpu_ref
+        keys = [key for key in cpu_ref.result.values if key not in cpu_ref.unchanged_inputs]
+        rules = {
+            key: self.probed(key, stepwise=True) if cpu_ref.working_dtype(key) else self._basic(key) for key in keys
+        }
+        return Jumps(lambda: cpu_ref.run(wide=False), rules, self._is_reduced)
+
+    def _is_exact(self, key: ValueKey) -> bool:
+        """Whether an exact match is required. Never for a gradient: that of a copy is a sum if it is used twice."""
+        if key.is_input and key in self._cpu_ref.unchanged_inputs:
+            return True
+        return not key.is_gradient and self._cpu_ref.operators <= _EXACT
+
+    @cached_property
+    def _is_reduced(self) -> bool:
+        """Whether the device computes some float32 results of this case from operands with 10-bit mantissas."""
+        return any(self._cpu_ref.operators & _REDUCED_PRECISION[kind] for kind in self._reduced_precision)
 
 
 def _floor(dtype: torch.dtype, size: np.ndarray) -> np.ndarray:
@@ -50,45 +156,21 @@ def _floor(dtype: torch.dtype, size: np.ndarray) -> np.ndarray:
     return ulp * info.eps * np.maximum(size, info.smallest_normal)
 
 
-def basic_bound(dtype: torch.dtype, own: np.ndarray, reference: np.ndarray) -> np.ndarray:
-    """A few ULP plus the CPU's own error. It needs no probe, and is never wider than `probed_bound`."""
-    size = _finite(np.abs(reference))
-    return _floor(dtype, size) + _CPU_ERRORS_ALLOWED * _beyond_rounding(dtype, _finite(np.abs(own - reference)), size)
-
-
 def _beyond_rounding(dtype: torch.dtype, error: np.ndarray, size: np.ndarray) -> np.ndarray:
     """The error minus half a ULP, which `_floor` already allows for."""
     return np.maximum(error - torch.finfo(dtype).eps / 2 * size, 0)
 
 
-def probed_bound(cpu_ref: CpuReference, key: ValueKey, dtype: torch.dtype, reduced: bool) -> np.ndarray:
-    """Also allows for another order of summation, and for cancellation that the CPU avoided by chance."""
-    size = _finite(np.abs(as_array(cpu_ref.expected(key)[1])))
-    sensitivity = cpu_ref.sensitivity(key)
-    scale = np.maximum(size, sensitivity)
-    info = torch.finfo(dtype)
+def _with_typical_noise(noise: np.ndarray, modelled: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    """Where many elements lose digits, one at which the CPU happened to be right proves nothing.
 
-    ulp = ULP_PER_STEP + _accumulated_ulp(cpu_ref, key, size.size)
-    bound = _floor(dtype, size) + _accumulator(dtype) * ulp * scale
-    if info.bits < 32:  # a correct kernel may round one intermediate value to the narrow type
-        bound += info.eps * np.minimum(sensitivity, size.max(initial=0))
-    if reduced:
-        bound += 4 * _TEN_BIT_MANTISSA * scale
-
-    noise = _beyond_rounding(dtype, cpu_ref.cpu_noise(key), size)
-    unexplained = noise > bound / 2
-    if unexplained.any():
-        # The function loses digits inside, so an element where the CPU happened to be right proves nothing.
-        relative = (noise[unexplained] / np.maximum(scale[unexplained], info.smallest_normal)).max()
-        pooled = noise[unexplained].max()
-        noise = np.maximum(noise, pooled if relative > _CANCELLATION else np.minimum(pooled, relative * scale))
-    return bound + _CPU_ERRORS_ALLOWED * noise
-
-
-def stepwise_bound(cpu_ref: CpuReference, key: ValueKey, dtype: torch.dtype) -> np.ndarray:
-    """The error that is possible when PyTorch's decomposition is computed with a correct kernel for each step."""
-    size = _finite(np.abs(as_array(cpu_ref.expected(key)[1])))
-    return _floor(dtype, size) + _accumulator(dtype) * cpu_ref.inner_rounding(key)
+    A quantile is used, so that a few elements cannot widen the bounds of the others.
+    """
+    used = scale > 0
+    if not used.any() or np.quantile(noise[used] / modelled[used], _TYPICAL) <= 0.5:
+        return noise
+    relative = np.quantile(noise[used] / scale[used], _TYPICAL)
+    return np.maximum(noise, np.minimum(np.quantile(noise[used], _TYPICAL), relative * scale))
 
 
 def _accumulator(dtype: torch.dtype) -> float:
@@ -99,15 +181,6 @@ def _accumulated_ulp(cpu_ref: CpuReference, key: ValueKey, outputs: int) -> floa
     """The tolerance of a sum, in ULP. The number of terms is estimated from the shapes."""
     longest = max((size for tensor in cpu_ref.inputs.values() for size in tensor.shape), default=1)
     per_output = max((tensor.numel() // max(outputs, 1) for tensor in cpu_ref.inputs.values()), default=1)
-    if key.kind is ValueKind.GRADIENT:  # one element of it may sum over a whole axis
-        per_output = max(per_output, longest)
+    if key.is_gradient:
+        per_output = max(per_output, longest)  # one element of a gradient may sum over a whole axis
     return ulp_of_a_sum(max(longest, per_output), per_output)
-
-
-def mean_share_allowed(elements: int) -> float:
-    """The limit on the mean of error / bound. With enough elements, a bias shows there first."""
-    return 0.5 if elements >= 32 else 1.0
-
-
-def _finite(values: np.ndarray) -> np.ndarray:
-    return np.where(np.isfinite(values), values, 0)

@@ -116,6 +116,9 @@ class Fuzzer:
     def _failures(checker: Checker, pack: Sequence[Program], names: list[str]) -> list[tuple[Program, Finding]]:
         columns = [program.cases(name) for program, name in zip(pack, names, strict=True)]
         findings = _for_columns(checker, columns).findings(columns)
+        if inconclusive := {each.case for each in findings if each.outcome is Outcome.INCONCLUSIVE}:
+            checker.evidence.note(f"inconclusive, so they show nothing: {sorted(case.name for case in inconclusive)}")
+        findings = [each for each in findings if each.outcome is not Outcome.INCONCLUSIVE]
         dynamo.forget_compiled_code()
         owners = {case: program for program, column in zip(pack, columns, strict=True) for case in column}
         failures: dict[Program, Finding] = {}

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from npu_conformance.cases import Case
+from npu_conformance.errors import CaseRaised, case_code
 from npu_conformance.execute.cpu_modes import on_cpu
 from npu_conformance.execute.inputs import CPU, Placement, place_arguments, storage_identity
 from npu_conformance.oracle.reference import same_values
@@ -32,7 +33,7 @@ def values_of(program: Program) -> list[dict[str, Any]] | None:
         with warnings.catch_warnings():
             warnings.simplefilter("error")
             return [_Run(program, call).values() for call in range(len(program.calls))]
-    except Exception:  # eager mode refuses it, or one of the checks here does
+    except (CaseRaised, _Undefined):  # eager mode refuses it, or one of the checks here does
         return None
 
 
@@ -77,9 +78,11 @@ class _Run:
 
     def _execute(self, statement: Statement) -> str:
         source = self._real[statement.operands[-1 if statement.target is None else 0]].detach().clone()
-        exec(_code(statement.line), {"torch": torch}, self._real)
-        with on_cpu(wide=True, device_type="cpu"):
-            exec(_code(statement.line), {"torch": torch}, self._wide)
+        code = _code(statement.line)
+        with case_code():
+            exec(code, {"torch": torch}, self._real)
+        with on_cpu(wide=True, device_type="cpu"), case_code():
+            exec(code, {"torch": torch}, self._wide)
         name = statement.target or statement.operands[0]
         result, wide_result = self._real[name].detach(), self._wide[name].detach()
         traits = statement.template.traits
@@ -100,7 +103,8 @@ class _Run:
         roots = [root for name in self._program.outputs if (root := self._real[name]).requires_grad]
         leaves = [each for name in self._program.calls[0] if getattr(each := self._real[name], "requires_grad", False)]
         if roots:
-            gradients = torch.autograd.grad(roots, leaves, list(map(torch.ones_like, roots)), allow_unused=True)
+            with case_code():
+                gradients = torch.autograd.grad(roots, leaves, list(map(torch.ones_like, roots)), allow_unused=True)
             _require(all(each is None or bool(each.isfinite().all()) for each in gradients))
 
 

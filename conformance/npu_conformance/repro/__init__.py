@@ -1,4 +1,4 @@
-"""Turns a failed comparison into a script that needs only torch and the device's own package."""
+"""Turns a failed comparison into a script that needs only torch, numpy and the device's own package."""
 
 from npu_conformance.repro.script import write_repro
 from npu_conformance.repro.sources import CannotReproduce

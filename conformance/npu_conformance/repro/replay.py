@@ -1,10 +1,15 @@
-"""The fixed part of every repro script. What follows the imports is copied into each, so it uses only torch."""
+"""The fixed part of every repro script. What follows the imports is copied into each, after the oracle's rule."""
 
 import dataclasses
+import importlib
+import sys
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
+
+from npu_conformance.oracle.rule import Rule
 
 
 def place(values: list[Any], device: str) -> list[Any]:
@@ -45,25 +50,55 @@ def facts(tensor: torch.Tensor, earlier: list[Any]) -> dict[str, Any]:
 
 
 def wrong_values(got: Any, check: dict[str, Any]) -> str:
-    reference, own = check["reference"], check["cpu"]
-    got = got.detach().cpu() if torch.is_tensor(got) else torch.tensor(got, dtype=own.dtype)
-    if got.shape != own.shape:
-        return f"has shape {list(got.shape)}, not {list(own.shape)}"
-    got, own, reference = (each.to(reference.dtype).flatten() for each in (got, own, reference))
-    right = (got == own) | (got.isnan() & own.isnan()) | (got == reference.to(check["cpu"].dtype))
-    error = (got - reference).abs().double() if got.dtype != torch.bool else torch.ones(got.shape)
-    share = torch.where(right, 0, (error / check["bound"]).nan_to_num(nan=torch.inf))
-    if share.max() <= 1 and share.mean() <= check["mean"]:
+    if got is None:
+        return "is missing"
+    got = (
+        got.detach().cpu().to_dense().resolve_conj().resolve_neg()
+        if torch.is_tensor(got)
+        else torch.tensor(got, dtype=check["dtype"])
+    )
+    if (list(got.shape), got.dtype) != (check["shape"], check["dtype"]):
+        return f"has shape {list(got.shape)} and {got.dtype}, not {check['shape']} and {check['dtype']}"
+    fields: Any = {name: each.numpy() if torch.is_tensor(each) else each for name, each in check["rule"].items()}
+    rule = Rule(**fields)
+    if got.is_floating_point() or got.is_complex():
+        got = got.to(torch.complex128 if got.is_complex() else torch.float64)
+    actual = got.numpy().reshape(-1)
+    if not (problem := rule.problem(actual)):
         return ""
-    at = int(share.argmax())
-    return f"is {got[at].item()} at flat index {at}, not {reference[at].item()} +- {check['bound'][at].item():.3g}"
+    with np.errstate(all="ignore"):
+        at = int(rule.shares(actual).argmax())
+    return f"is wrong: {problem}. At flat index {at} it is {actual[at]}, and the reference {rule.reference[at]}"
+
+
+def import_operators(files: dict[str, list[list[str]]]) -> None:
+    """Import the modules that register the custom operators. Each comes with the folder that it was imported from."""
+    for operator, modules in files.items():
+        namespace, _, name = operator.partition("::")
+        errors = []
+        for folder, module in modules:
+            if not hasattr(getattr(torch.ops, namespace), name):
+                sys.path.append(folder)
+                try:
+                    importlib.import_module(module)
+                except ImportError as error:
+                    errors.append(f" Importing {module} raised: {error}.")
+        if not hasattr(getattr(torch.ops, namespace), name):
+            print(f"{operator} is not registered. Add the import that registers it to this script.{''.join(errors)}")
+            sys.exit(2)
 
 
 def replay(function: Callable[..., Any], data: dict[str, Any], device: str, helpers: dict[str, Any]) -> list[str]:
     for call in data["calls"]:  # the last one failed; any before it shaped the compiled code
         inputs = place(call, device)
         inputs = [call[at] if at in data["on_host"] else value for at, value in enumerate(inputs)]
-        outputs = leaves(function(*inputs))
+        for at, gradient_at in data["gradients"].items():
+            inputs[at].grad = inputs[gradient_at]
+        autocast = torch.autocast(torch.device(device).type, data["autocast"], enabled=data["autocast"] is not None)
+        with torch.set_grad_enabled(data["grad_enabled"]), autocast:
+            outputs = leaves(function(*inputs))
+        count = len(outputs) - data["state"]  # the function also returns what it assigned to its arguments
+        outputs, state = outputs[:count], outputs[count:]
     if data["raised"]:  # perhaps in the backward pass, or only once a result was read
         roots = [outputs[at] for at in data["weights"]]
         torch.autograd.backward(roots, [torch.ones_like(root) for root in roots])
@@ -91,6 +126,8 @@ def replay(function: Callable[..., Any], data: dict[str, Any], device: str, help
         elif check["of"] == "output" and "comparable" in helpers:
             on_host = [each.detach().cpu() if torch.is_tensor(each) else each for each in (*outputs, *inputs)]
             got = leaves(helpers["comparable"](*on_host))[check["at"]]
+        elif check["of"] == "state":
+            got = state[check["at"]]
         elif check["of"] == "storage":
             got = inputs[check["at"]].new_empty(0).set_(inputs[check["at"]].untyped_storage())
         else:

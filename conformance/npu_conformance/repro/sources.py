@@ -7,6 +7,7 @@ import builtins
 import inspect
 import linecache
 import math
+import re
 import types
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -14,6 +15,8 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode, resolve_name
 
+from npu_conformance.execute.cpu_modes import autocast_dtype
+from npu_conformance.torch_internals.custom_operators import is_custom
 from npu_conformance.torch_internals.eager import FUNCTION_MODULES, OPERATOR_TYPES
 from npu_conformance.utils.trees import named_leaves
 
@@ -98,16 +101,24 @@ class _Tracer(TorchFunctionMode):
         if not tensors and short_name not in ("__setitem__", "item", "_set_grad_enabled") and result is not None:
             return result  # a question about shapes or types, whose answer is now part of the code
         call = self._call(func, short_name, args, kwargs or {})
+        block = self._autocast_block()
         if result is None:
             if short_name != "__get__":
-                self.lines.append(call)
+                self.lines.append(block + call)
             return result
         variable = f"t{len(self.lines)}"
-        self.lines.append(f"{variable} = {call}")
+        self.lines.append(f"{block}{variable} = {call}")
         if isinstance(result, float):
             self._names[id(result)] = variable, result
         self._names.update({id(leaf): (variable + path, leaf) for path, leaf in tensors})
         return result
+
+    def _autocast_block(self) -> str:
+        """Repeats an autocast block that the function has opened itself."""
+        for name in ("cpu", "npu", "cuda"):
+            if dtype := autocast_dtype(name):
+                return f"with torch.autocast(torch.device(DEVICE).type, {dtype}): "
+        return ""
 
     def _call(self, func: Callable[..., Any], short_name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
         written = [self.expression(value) for value in args]
@@ -132,6 +143,12 @@ class _Tracer(TorchFunctionMode):
         if isinstance(value, slice):
             return f"slice({', '.join(self.expression(part) for part in (value.start, value.stop, value.step))})"
         return "DEVICE" if isinstance(value, torch.device) else literal(value)
+
+
+def operators_in(source: str) -> list[str]:
+    """The custom operators that the source calls."""
+    found = dict.fromkeys(re.findall(r"torch\.ops\.(\w+)\.(\w+)", source))
+    return [f"{space}::{name}" for space, name in found if is_custom(getattr(getattr(torch.ops, space), name))]
 
 
 def _qualified_name(func: Callable[..., Any]) -> str:

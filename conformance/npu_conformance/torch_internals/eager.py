@@ -22,6 +22,11 @@ def computes_new_values(operator: Any) -> bool:
     return not (operator.is_view or operator._schema.is_mutable or operator.overloadpacket is torch.ops.aten._to_copy)
 
 
+def version_of(tensor: torch.Tensor) -> int:
+    """A number that each in-place write raises."""
+    return tensor._version
+
+
 def decomposition_of(operator: Any) -> Callable[..., Any] | None:
     return torch._decomp.decomposition_table.get(operator)
 

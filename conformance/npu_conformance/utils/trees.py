@@ -15,6 +15,13 @@ def _is_record(value: object) -> bool:
     return dataclasses.is_dataclass(value) and not isinstance(value, (type, torch.nn.Module))
 
 
+def _attributes(record: Any) -> dict[str, Any]:
+    fields = {
+        each.name: getattr(record, each.name) for each in dataclasses.fields(record) if hasattr(record, each.name)
+    }
+    return {**fields, **getattr(record, "__dict__", {})}
+
+
 def named_leaves(tree: Any, name: str) -> Iterator[tuple[str, Any]]:
     if type(tree) in _USUAL_LEAVES:
         yield name, tree
@@ -25,8 +32,8 @@ def named_leaves(tree: Any, name: str) -> Iterator[tuple[str, Any]]:
         for key, item in tree.items():
             yield from named_leaves(item, f"{name}[{key!r}]")
     elif _is_record(tree):
-        for field in dataclasses.fields(tree):
-            yield from named_leaves(getattr(tree, field.name), f"{name}.{field.name}")
+        for field, item in _attributes(tree).items():
+            yield from named_leaves(item, f"{name}.{field}")
     else:
         yield name, tree
 
@@ -50,7 +57,7 @@ def map_leaves(change: Callable[[Any], Any], tree: Any) -> Any:
         return changed
     if _is_record(tree):
         changed = copy.copy(tree)
-        for field in dataclasses.fields(tree):
-            object.__setattr__(changed, field.name, map_leaves(change, getattr(tree, field.name)))
+        for field, item in _attributes(tree).items():
+            object.__setattr__(changed, field, map_leaves(change, item))
         return changed
     return change(tree)

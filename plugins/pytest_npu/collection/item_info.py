@@ -43,7 +43,7 @@ class ItemInfo(msgspec.Struct, frozen=True, array_like=True):
 
 
 @functools.cache
-def _shipped_path(path: Path) -> str | None:
+def shipped_path(path: Path) -> str | None:
     """The path from the package's name on, for a file that we ship."""
     path, suites = path.resolve(), activation.suites_folder()
     if path == PREFLIGHT_FILE:
@@ -54,11 +54,11 @@ def _shipped_path(path: Path) -> str | None:
 def canonical_id(node: pytest.Item | pytest.Collector) -> str:
     """pytest's node id, except that a shipped test has the same one wherever the suites are installed."""
     file, separator, names = node.nodeid.partition("::")
-    return (_shipped_path(node.path) or file or node.path.name) + separator + names
+    return (shipped_path(node.path) or file or node.path.name) + separator + names
 
 
 def is_preflight(item: pytest.Item) -> bool:
-    return _shipped_path(item.path) == _shipped_path(PREFLIGHT_FILE)
+    return shipped_path(item.path) == shipped_path(PREFLIGHT_FILE)
 
 
 def cards_needed(item: pytest.Item) -> int:
@@ -109,7 +109,7 @@ def _count(text: str) -> int:
 
 def _selector(item: pytest.Item) -> str:
     names = item.nodeid.partition("::")[2]
-    if shipped := _shipped_path(item.path):
+    if shipped := shipped_path(item.path):
         return "--pyargs " + shlex.quote(f"{shipped.removesuffix('.py').replace('/', '.')}::{names}")
     here = item.config.invocation_params.dir
     return shlex.quote(f"{item.path.relative_to(here) if item.path.is_relative_to(here) else item.path}::{names}")

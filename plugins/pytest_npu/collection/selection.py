@@ -10,6 +10,7 @@ from npu_reports.names import LEVELS
 from npu_reports.utils.gc_pause import gc_paused
 from pytest_npu.collection import markers
 from pytest_npu.collection.item_info import PREFLIGHT_FILE, backend_of, canonical_id, is_preflight
+from pytest_npu.collection.sources import IDS_BEFORE_SHARDING
 from pytest_npu.settings import choice, npu_settings
 
 
@@ -35,8 +36,9 @@ class Selection:
         _keep_each_id_once(config, items)
         named = [item for item in items if is_preflight(item) and backend_of(item)]
         items[:] = [item for item in items if not is_preflight(item)]
+        ids = config.stash[IDS_BEFORE_SHARDING] = [canonical_id(item) for item in items]
         if settings.shard:
-            ours = shard_of([canonical_id(item) for item in items], *settings.shard)
+            ours = shard_of(ids, *settings.shard)
             _keep(config, items, lambda item: canonical_id(item) in ours)
         for item in items:
             if backend_of(item) not in (None, *settings.backends):

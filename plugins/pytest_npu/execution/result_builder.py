@@ -19,6 +19,7 @@ _FRAMES_OF_A_CAUSE = 8
 class Failure(NamedTuple):
     outcome: Outcome
     message: str
+    is_assertion: bool = False
 
 
 def describe_check(item: pytest.Item, error: CheckFailed) -> str:
@@ -43,17 +44,24 @@ def result_of(
         without_exception = Failure(
             Outcome.UNEXPECTED_PASS if text.startswith("[XPASS(strict)]") else Outcome.FAIL, text
         )
-        result.outcome, message = failures.get(when, without_exception)
+        result.outcome, message, _ = failures.get(when, without_exception)
         result.message = ("" if when == "call" else f"in {when}: ") + message.strip().partition("\n")[0]
         result.details = bounded("\n\n".join(report.longreprtext for report in failed), _LONGEST_DETAILS)
         result.output = (reports[-1].capstdout + reports[-1].capstderr)[-_LONGEST_OUTPUT:]
-    elif skipped := next((report for report in reports if report.skipped), None):
+    elif skipped := _deciding_skip(reports, subtests):
         if hasattr(skipped, "wasxfail"):
             result.outcome, result.observed, result.xfail = Outcome.EXPECTED, Outcome.FAIL, True
             result.reason = result.message = skipped.wasxfail or "marked xfail"
         else:
             result.outcome, result.message = Outcome.SKIPPED, _skip_reason(skipped)
     return result
+
+
+def _deciding_skip(reports: list[pytest.TestReport], subtests: list[pytest.TestReport]) -> pytest.TestReport | None:
+    """The test's own skip or xfail, or that of its subtests if none of them passed."""
+    own = [report for report in reports if report.skipped]
+    of_subtests = subtests if all(report.skipped for report in subtests) else []
+    return next(iter(own or sorted(of_subtests, key=lambda report: not hasattr(report, "wasxfail"))), None)
 
 
 def collection_result(report: pytest.CollectReport) -> Result:

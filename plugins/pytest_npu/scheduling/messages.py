@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 
 from npu_reports.outcomes import Outcome
-from npu_reports.records import Result
+from npu_reports.records import Collection, Result
 from pytest_npu.collection.item_info import ItemInfo
 from pytest_npu.execution.device import DeviceConfig
 
@@ -45,6 +45,7 @@ class CardsProbed(Message):
 
 class TestsCollected(Message):
     tests: list[ItemInfo]
+    collection: Collection = msgspec.field(default_factory=Collection)
 
 
 class TimerRestarted(Message):

@@ -13,7 +13,6 @@ from xdist.workermanage import WorkerController as Node
 from npu_conformance.targets.base import EAGER_ONLY
 from npu_reports.outcomes import Outcome
 from npu_reports.utils.text import some_of
-from pytest_npu.collection.item_info import ItemInfo
 from pytest_npu.execution.device import DeviceConfig, too_few_cards
 from pytest_npu.machines.process_monitor import ExitInfo
 from pytest_npu.machines.remote import MachineLost
@@ -75,7 +74,7 @@ class Scheduler:
         self._queue = WorkQueue(recorder.preflights.is_pending)
         self._workers: dict[Node, WorkerState] = {}
         self._names = (f"gw{number}" for number in itertools.count())
-        self._tests: list[ItemInfo] | None = None
+        self._collected: messages.TestsCollected | None = None
         self._collection: list[str] | None = None  # pytest's node ids, which all workers must agree on
         self._failed_starts = 0
 
@@ -177,8 +176,8 @@ class Scheduler:
             case messages.CardsProbed(faults), _:
                 worker.phase = Phase.COLLECTING
                 self._record_probe(worker, faults)
-            case messages.TestsCollected(tests), _:
-                self._tests = self._tests or tests
+            case messages.TestsCollected() as collected, _:
+                self._collected = self._collected or collected
             case messages.TimerRestarted(seconds), RunningTest() as running:
                 running.started = running.started or self._now()
                 worker.deadline = self._now() + seconds if seconds else None
@@ -243,10 +242,10 @@ class Scheduler:
         return self._stopping or (self.collection_is_completed and not self._queue and not working)
 
     def _fill_queue(self) -> None:
-        assert self._tests is not None
-        indices = {test.id: index for index, test in enumerate(self._tests)}
+        assert self._collected is not None
+        indices = {test.id: index for index, test in enumerate(self._collected.tests)}
         most = max(len(group.machine.cards) for group in self._groups)
-        tests, jobs = self._recorder.start(self._tests), []
+        tests, jobs = self._recorder.start(self._collected.tests, self._collected.collection), []
         long = long_tests(tests, self._durations, len(self._first_workers))
         for test in tests:
             if test.cards > most:
@@ -304,7 +303,7 @@ class Scheduler:
     def _start_worker(self, group: WorkerGroup, cards: list[int], backend: str | None, delay: float = 0) -> None:
         name, shared = next(self._names), group.slots.per_card > 1 and group.workers_on_machine > 1
         device = DeviceConfig(group.machine.target, self._settings.simulator, group.machine.folder, cards, shared)
-        config = messages.WorkerConfig(device, self._config.option.dist, self._tests is None, bool(group.via), delay)
+        config = messages.WorkerConfig(device, self._config.option.dist, not self._collected, bool(group.via), delay)
         try:
             environment = group.monitor.worker_environment(name, cards, backend, group.workers_on_machine)
             node = self._transport.start_worker(name, group, environment, config)

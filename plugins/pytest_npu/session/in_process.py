@@ -7,6 +7,7 @@ import psutil
 import pytest
 
 from pytest_npu.collection.item_info import LISTED, info_of
+from pytest_npu.collection.sources import describe_collection
 from pytest_npu.execution.runner import ItemRunner
 from pytest_npu.session.recorder import ResultRecorder
 
@@ -21,7 +22,8 @@ class InProcess:
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> None:
         """Leaves the loop itself to pytest, with only the tests that have no result yet."""
-        to_run = {test.id for test in self._recorder.start([info_of(item) for item in session.items])}
+        tests = [info_of(item) for item in session.items]
+        to_run = {test.id for test in self._recorder.start(tests, describe_collection(session))}
         session.items = [item for item in session.items if info_of(item).id in to_run]
 
     def pytest_runtest_protocol(self, item: pytest.Item, nextitem: pytest.Item | None) -> bool:

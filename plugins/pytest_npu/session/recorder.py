@@ -8,7 +8,8 @@ import pytest
 from npu_reports.errors import ReportError
 from npu_reports.expectations.matching import is_judged_by, load_expectations
 from npu_reports.outcomes import Outcome
-from npu_reports.records import PREFLIGHT_SUITE, Result, Run, RunInfo
+from npu_reports.records import PREFLIGHT_SUITE, Collection, Result, Run, RunInfo
+from npu_reports.verdict import actual_outcome
 from pytest_npu.collection.item_info import ItemInfo
 from pytest_npu.execution.result_builder import collection_result
 from pytest_npu.session import pytest_reports, resume
@@ -50,24 +51,31 @@ class ResultRecorder:
         self._tests: list[ItemInfo] = []
         self._uncollected: dict[str, Result] = {}
 
+    @pytest.hookimpl(tryfirst=True)  # before the session counts a failure
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         """A file that cannot be collected gets one result, in place of its tests."""
-        if not report.passed:
-            result = collection_result(report)
-            self._uncollected[result.id] = result
+        if report.passed:
+            return
+        result = self._expectations.judge(collection_result(report))
+        if (entry := self._expectations.match(result.id, None)) and entry.skips:
+            result = Result(result.id, Outcome.SKIPPED, message=f"listed as skip: {entry.reason}", reason=entry.reason)
+        self._uncollected[result.id] = result
+        if report.failed and not result.outcome.fails_run:
+            report.outcome, report.longrepr = "skipped", (result.id, 0, f"{result.outcome}: {result.message}")
 
-    def start(self, tests: list[ItemInfo]) -> list[ItemInfo]:
+    def start(self, tests: list[ItemInfo], collection: Collection) -> list[ItemInfo]:
         """Open the journal for these tests, and return those that still have to run."""
         run, settings = self.store.run, self._settings
         self._tests = tests
         self.preflights.ids = {test.backend: test.id for test in tests if test.is_preflight}
         self._reruns.left = 10 + len(tests) // 100 if settings.max_reruns is None else settings.max_reruns
         selected = [*self._uncollected, *(test.id for test in tests)]
-        resume.require_same_tests(self.store.folder.journal, run, selected)
+        if self.store.resumed:
+            resume.require_same_tests(self.store.folder.journal, run, selected, collection)
         for test in tests:
             if test.id in run.results and self._must_run_again(test, run.results[test.id]):
                 del run.results[test.id]
-        run.selected = selected
+        run.selected, run.collection = selected, collection
         try:
             self.store.open()
         except ReportError as error:
@@ -121,12 +129,15 @@ class ResultRecorder:
         tests = [result for result in results if result.suite != PREFLIGHT_SUITE] or results
         if not run.selected and not run.problems:
             store.problem(interruption or _NOTHING_SELECTED)
-        elif not run.failed and all(result.outcome is Outcome.SKIPPED for result in tests):
-            store.problem("Every selected test was skipped, so nothing was checked.")
+        elif not run.failed and all(map(self._checked_nothing, tests)):
+            store.problem(resume.ALL_SKIPPED)
         if results and not store.earlier_results and all(each.outcome is not Outcome.NOT_RUN for each in results):
             for problem in final_problems():
                 store.problem(problem)
         store.close(not (unfinished or interruption), self._junit_copy, self._settings.junit_properties)
+
+    def _checked_nothing(self, result: Result) -> bool:
+        return actual_outcome(result) is Outcome.SKIPPED or result.id in self._uncollected
 
     def _unfinished(self) -> list[ItemInfo]:
         return [test for test in self._tests if test.id not in self.store.run.results]

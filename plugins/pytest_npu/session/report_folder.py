@@ -1,4 +1,4 @@
-"""The report folder of a run: locks it, keeps an earlier unfinished journal, and stores repro scripts."""
+"""The report folder of a run: locks it, keeps an earlier run that is still needed, and stores repro scripts."""
 
 import contextlib
 import fcntl
@@ -16,6 +16,8 @@ from npu_reports.errors import ReportError
 from npu_reports.journal import Journal, read_journal
 from npu_reports.records import Result, Run
 from npu_reports.utils.files import replacing
+
+WHOLE = "whole"  # the subfolder that keeps a report while later runs select fewer tests
 
 
 class ReportFolder:
@@ -39,26 +41,16 @@ class ReportFolder:
 
     def open_journal(self, run: Run, resumed: bool) -> Journal:
         try:
-            if kept := None if resumed else self._keep_unfinished():
-                run.notices.append(f"The journal of an earlier, unfinished run was kept as {kept}.")
+            kept = None if resumed else self._keep_earlier_run(run)
             journal = Journal.create(self.journal, run)
             # If this run is killed, an earlier run's verdict must not be mistaken for its own.
             for name in (folder.JUNIT, folder.PAGE):
                 (self.path / name).unlink(missing_ok=True)
+            if not (resumed or kept):
+                _remove(self.path, _repro_scripts(self.path))
         except OSError as error:
             raise ReportError(f"cannot write to {self.path}: {error.strerror}") from error
-        if not (resumed or kept):
-            self._remove_repro_scripts()
         return journal
-
-    def _remove_repro_scripts(self) -> None:
-        """Remove only files with our names, because the folder may hold the user's files."""
-        for path in (self.path / folder.REPRO).glob("repro_*"):
-            if re.fullmatch(r"repro_\w*_[0-9a-f]{8}\.p[yt]", path.name):
-                with contextlib.suppress(OSError):
-                    path.unlink()
-        with contextlib.suppress(OSError):
-            (self.path / folder.REPRO).rmdir()
 
     def attach_repro(self, result: Result, script: str, data: bytes) -> None:
         digest = hashlib.sha256(result.id.encode(errors="replace")).hexdigest()[:8]
@@ -73,17 +65,47 @@ class ReportFolder:
         else:
             result.attachments = [f"{name}.py", f"{name}.pt"]
 
-    def _keep_unfinished(self) -> Path | None:
-        if not self.journal.exists():
-            return None
-        try:
-            earlier = read_journal(self.journal)
-            if earlier.finished or not (earlier.results or earlier.attempts):
-                return None
-        except ReportError:
-            pass  # it cannot be read, so it must not be overwritten
-        names = (self.path / f"results.unfinished-{number}.jsonl" for number in itertools.count(1))
-        return self.journal.rename(next(name for name in names if not name.exists()))
+    def _keep_earlier_run(self, run: Run) -> bool:
+        """Move the earlier run out of the way if this one does not replace it. True if its scripts must stay here."""
+        earlier, whole = _readable_run(self.path), self.path / WHOLE
+        is_unfinished = not earlier or (not earlier.finished and bool(earlier.results or earlier.attempts))
+        if self.journal.exists() and is_unfinished:
+            names = (self.path / f"results.unfinished-{number}.jsonl" for number in itertools.count(1))
+            kept = self.journal.rename(next(name for name in names if not name.exists()))
+            run.notices.append(f"The journal of an earlier, unfinished run was kept as {kept}.")
+            return True
+        size, in_whole = len(earlier.selected) if earlier and earlier.finished else 0, _readable_run(whole)
+        if in_whole and len(in_whole.selected) <= max(size, len(run.selected)):
+            _remove(whole, _report_files(whole))
+        if size > len(run.selected) and not (whole / folder.JOURNAL).exists():
+            for path in _report_files(self.path):
+                os.renames(path, whole / path.relative_to(self.path))
+            run.notices.append(f"The earlier run had more tests, so its report was kept in {whole}.")
+        return False
+
+
+def _readable_run(path: Path) -> Run | None:
+    try:
+        return read_journal(path / folder.JOURNAL)
+    except ReportError:
+        return None
+
+
+def _repro_scripts(report: Path) -> list[Path]:
+    """Only files with our names, because the folder may hold the user's files."""
+    paths = (report / folder.REPRO).glob("repro_*")
+    return [path for path in paths if re.fullmatch(r"repro_\w*_[0-9a-f]{8}\.p[yt]", path.name)]
+
+
+def _report_files(report: Path) -> list[Path]:
+    reports = (report / name for name in (folder.JOURNAL, folder.JUNIT, folder.PAGE))
+    return [*filter(Path.exists, reports), *_repro_scripts(report)]
+
+
+def _remove(report: Path, files: list[Path]) -> None:
+    for remove in (*(path.unlink for path in files), (report / folder.REPRO).rmdir, report.rmdir):
+        with contextlib.suppress(OSError):  # a folder that holds other files stays
+            remove()
 
 
 def require_writable(path: Path, option: str) -> None:

@@ -8,7 +8,15 @@ from pytest_npu.session.pytest_reports import Reports
 from pytest_npu.session.store import RunStore
 
 # After these, a second run gives no new information, or costs as much as the first one.
-_NEVER_RERUN = (Outcome.CRASH, Outcome.TIMEOUT, Outcome.DEVICE_LOST, Outcome.LEAK, Outcome.UNEXPECTED_PASS)
+_NEVER_RERUN = (
+    Outcome.CRASH,
+    Outcome.TIMEOUT,
+    Outcome.DEVICE_LOST,
+    Outcome.LEAK,
+    Outcome.UNEXPECTED_PASS,
+    Outcome.INCONCLUSIVE,
+    Outcome.FLAKY,
+)
 
 
 class Reruns:

@@ -8,8 +8,10 @@ import pytest
 from npu_reports.errors import ReportError
 from npu_reports.journal import read_journal
 from npu_reports.outcomes import Outcome
-from npu_reports.records import Run, RunInfo
+from npu_reports.records import Collection, Run, RunInfo
 from npu_reports.utils.text import some_of
+
+ALL_SKIPPED = "Every selected test was skipped, so nothing was checked."
 
 
 def run_to_resume(journal: Path, info: RunInfo) -> Run | None:
@@ -22,14 +24,23 @@ def run_to_resume(journal: Path, info: RunInfo) -> Run | None:
     was, now = _identity(earlier.info), _identity(info)
     if changed := [f"{key} was {was.get(key)}, is {now.get(key)}" for key in was | now if was.get(key) != now.get(key)]:
         raise pytest.UsageError(f"--npu-resume: {journal} is from another configuration: {'; '.join(changed)}.")
+    if not earlier.selected:
+        return None
     results = {test: each for test, each in earlier.results.items() if each.outcome is not Outcome.NOT_RUN}
-    return dataclasses.replace(earlier, results=results, problems=[], notices=[], finished=False)
+    problems = [text for text in earlier.problems if text != ALL_SKIPPED]  # that one is decided again at the end
+    return dataclasses.replace(earlier, results=results, problems=problems, notices=[], finished=False)
 
 
-def require_same_tests(journal: Path, earlier: Run, selected: list[str]) -> None:
-    if earlier.selected and (changed := sorted(set(earlier.selected) ^ set(selected))):
+def require_same_tests(journal: Path, earlier: Run, selected: list[str], collection: Collection) -> None:
+    if changed := sorted(set(earlier.selected) ^ set(selected)):
         raise pytest.UsageError(
             f"--npu-resume: {journal} is from another selection of tests. Only one of the two has {some_of(changed)}."
+        )
+    if not (was := earlier.collection.sources):
+        earlier.notices.append("The resumed journal has version 1, so it does not show whether the tests have changed.")
+    if changed := [name for name, digest in collection.sources.items() if was.get(name, digest) != digest]:
+        raise pytest.UsageError(
+            f"--npu-resume: the tests have changed since {journal} was written: {some_of(changed)}. Run without it."
         )
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import pytest
 
+from pytest_npu.execution.process_exit import exit_reason
 from pytest_npu.session.recorder import ResultRecorder
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -35,6 +36,9 @@ class Shutdown:
         if not self._closing:  # a second Ctrl-C must not interrupt the writing of the reports
             self._interruption = f"the run was interrupted by {signal.Signals(number).name}"
             raise KeyboardInterrupt(self._interruption)
+
+    def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
+        self._interruption = self._interruption or exit_reason(excinfo)
 
     @pytest.hookimpl(wrapper=True, trylast=True)  # inside the terminal's wrapper, which then prints the summary
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> Generator[None]:

@@ -35,6 +35,8 @@ class RunStore:
         self._write(Journal.attempt, result)
 
     def problem(self, text: str) -> None:
+        if text in self.run.problems:  # a resumed run met it again
+            return
         if self.journal:
             self._write(Journal.problem, text)
         else:

@@ -16,7 +16,9 @@ from npu_conformance.errors import OptionError, SetupError, first_line
 from npu_reports.records import Result
 from npu_reports.utils.text import bounded
 from pytest_npu.collection.item_info import DISTRIBUTION, LISTED, info_of
+from pytest_npu.collection.sources import describe_collection
 from pytest_npu.execution.device import DeviceContext, check_backends_exist
+from pytest_npu.execution.process_exit import exit_reason
 from pytest_npu.execution.runner import ItemRunner
 from pytest_npu.execution.timeout import Timer
 from pytest_npu.machines.process_monitor import STACK_SIGNAL, stack_file, stderr_file
@@ -96,7 +98,7 @@ class Worker:
                 raise cause
             check_backends_exist(npu_settings(session.config).backends)
             if self._given.sends_tests:
-                self._send(messages.TestsCollected(list(map(info_of, session.items))))
+                self._send(messages.TestsCollected(list(map(info_of, session.items)), describe_collection(session)))
         except (SetupError, pytest.UsageError) as error:
             self._send(messages.BadUsage("\n".join(map(str, error.args))))
 
@@ -130,6 +132,10 @@ class Worker:
         answer = self._receive()
         assert isinstance(answer, messages.NextTest)
         return None if answer.index is None else self._session.items[answer.index]
+
+    def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
+        if reason := exit_reason(excinfo):
+            self._session.shouldstop = reason  # xdist sends it to the controller
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_report_to_serializable(self) -> Generator[None, object, object]:

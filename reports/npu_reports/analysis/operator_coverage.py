@@ -8,7 +8,7 @@ from npu_reports.records import Result
 from npu_reports.verdict import actual_outcome
 
 _SUITE = "ops"
-_NOTHING_COMPARED = (Outcome.SKIPPED, Outcome.NOT_RUN, Outcome.NOT_COMPILED)
+_NOTHING_COMPARED = (Outcome.SKIPPED, Outcome.NOT_RUN, Outcome.NOT_COMPILED, Outcome.INCONCLUSIVE)
 
 
 @dataclass

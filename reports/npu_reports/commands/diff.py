@@ -59,7 +59,8 @@ class Diff:
     def got_worse(self) -> bool:
         """Whether anything got worse, even if no test started to fail."""
         quiet = (Kind.VANISHED, Kind.NEWLY_SKIPPED, Kind.GROWN_ERRORS, Kind.LOST_KERNELS, Kind.NEW_FALLBACKS)
-        return self.regressed or any(self.changes[kind] for kind in quiet)
+        still_listed = any(change.new == Outcome.UNEXPECTED_PASS for change in self.changes[Kind.FIXES])
+        return self.regressed or still_listed or any(self.changes[kind] for kind in quiet)
 
 
 def diff_runs(old: Run, new: Run, *, backends: tuple[str, str] | None = None, growth: float = GROWTH) -> Diff:
@@ -128,6 +129,10 @@ def _said(result: Result | None) -> str | None:
 
 def _kind_of_change(old: Result | None, new: Result) -> Kind | None:
     was, now = old and actual_outcome(old), actual_outcome(new)
+    turned_red = new.outcome.fails_run and not (old and old.outcome.fails_run)
+    is_fixed = old and old.outcome is Outcome.EXPECTED and now is Outcome.PASS and was not in _NO_ANSWER
+    if turned_red and not is_fixed:
+        return Kind.REGRESSIONS
     if was is now:
         return None
     if now is Outcome.SKIPPED:
@@ -136,8 +141,7 @@ def _kind_of_change(old: Result | None, new: Result) -> Kind | None:
         return Kind.ADDED if was in _NO_ANSWER else Kind.FIXES
     if old is None or was is Outcome.PASS or was in _NO_ANSWER:
         return Kind.NEWLY_LISTED if new.outcome is Outcome.EXPECTED else Kind.REGRESSIONS
-    started_failing = new.outcome.fails_run and not old.outcome.fails_run
-    return Kind.REGRESSIONS if started_failing else Kind.CHANGED_FAILURES
+    return Kind.CHANGED_FAILURES
 
 
 def _grown_errors(old: Result, new: Result, growth: float) -> Iterator[Change]:

@@ -54,7 +54,8 @@ def _merged(runs: Mapping[str, Run], may_differ: Collection[str] = ()) -> Merged
     if disagreements.pop("backend", None):  # one machine for each backend is a valid way to split a run
         names = (name.strip() for info in infos.values() for name in info.environment.get("backend", "").split(","))
         environment["backend"] = ",".join(dict.fromkeys(name for name in names if name not in ("", "none")))
-    problems = _shard_problems(infos) + [text for key, text in disagreements.items() if key not in may_differ]
+    problems = _shard_problems(infos) + _selection_problems(runs)
+    problems += [text for key, text in disagreements.items() if key not in may_differ]
     notices = [text for key, text in disagreements.items() if key in may_differ] + list(differences.values())
 
     merged = Run(
@@ -133,6 +134,20 @@ def _shard_problems(infos: Mapping[str, RunInfo]) -> list[str]:
     return problems
 
 
+def _selection_problems(runs: Mapping[str, Run]) -> list[str]:
+    """Shards of different selections leave tests out, although no shard is missing."""
+    splits: dict[str, dict[str, dict[str, str]]] = defaultdict(dict)
+    for name, run in runs.items():
+        if run.info.shard:
+            known = {"dtype": run.info.configuration.get("dtype"), "the list of ids": run.collection.before_sharding}
+            splits[_backends(run.info)][name] = {key: value for key, value in known.items() if value}
+    return [
+        f"The shards split different selections of tests. {next(iter(differences.values()))}"
+        for shards in splits.values()
+        if (differences := _joined(shards)[1])
+    ]
+
+
 def _take_results(merged: Run, runs: Mapping[str, Run]) -> dict[tuple[str, str], list[str]]:
     """Fill `merged`, and return the tests that each pair of runs shares."""
     origins: dict[str, str] = {}
@@ -146,11 +161,16 @@ def _take_results(merged: Run, runs: Mapping[str, Run]) -> dict[tuple[str, str],
                 merged.results[test], origins[test] = result, name
             elif result.outcome is not Outcome.NOT_RUN:
                 merged.results[test] = worse(earlier, result)
-                if result.suite != PREFLIGHT_SUITE:
+                if not _is_in_every_shard(result, run):
                     duplicates[origins[test], name].append(test)
     attempts = (attempt for run in runs.values() for attempt in run.attempts.items())
     merged.attempts = {test: attempt for test, attempt in attempts if test not in merged.results}
     return duplicates
+
+
+def _is_in_every_shard(result: Result, run: Run) -> bool:
+    """A preflight, or a file that was skipped or could not be collected."""
+    return result.suite == PREFLIGHT_SUITE or (run.info.shard is not None and "::" not in result.id)
 
 
 def _copy_attachments(run: Run, source: Path, output: Path, subfolder: str) -> None:

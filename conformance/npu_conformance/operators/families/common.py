@@ -1,5 +1,6 @@
 """Helpers of all input families: copying a case with other tensors, and asking the CPU whether a call is valid."""
 
+import contextlib
 import dataclasses
 from collections.abc import Callable
 from typing import Any
@@ -8,6 +9,7 @@ import torch
 from torch import Tensor
 
 from npu_conformance.cases import Case, named_tensors
+from npu_conformance.errors import CaseRaised, case_code
 from npu_conformance.execute.inputs import CPU, Placement, place_arguments
 from npu_conformance.torch_internals.eager import uninitialised_memory_as_nan
 from npu_conformance.utils.trees import map_leaves, named_leaves
@@ -50,18 +52,19 @@ def elements(case: Case) -> int:
 
 def cpu_outputs(case: Case) -> list[Tensor] | None:
     """The outputs on the CPU, or None for an invalid call. With this, a family needs no shape rules of operators."""
-    try:
-        args, kwargs = place_arguments(case, Placement(CPU))
-        with uninitialised_memory_as_nan():  # on an unusual input, a CPU kernel may not write its output
+    args, kwargs = place_arguments(case, Placement(CPU))
+    # On an unusual input, a CPU kernel may not write its output.
+    with contextlib.suppress(CaseRaised), uninitialised_memory_as_nan():
+        with case_code():
             returned = case.function(*args, **kwargs)
         if returned is NotImplemented:  # how a method such as __rsub__ refuses
             return None
         outputs = tensors_in(returned)
         if roots := [output for output in outputs if output.requires_grad]:
-            torch.autograd.backward(roots, [torch.zeros_like(root) for root in roots])
+            with case_code():
+                torch.autograd.backward(roots, [torch.zeros_like(root) for root in roots])
         return [output.detach() for output in outputs]
-    except Exception:
-        return None
+    return None
 
 
 def is_ordinary(case: Case) -> bool:

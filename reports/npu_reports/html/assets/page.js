@@ -5,7 +5,7 @@ const MARKS = {
   "pass": "✓", "wrong-eager": "WE", "wrong-compiled": "WC", "imprecise": "IM", "unsupported": "UN",
   "error-eager": "EE", "error-compiled": "EC", "fail": "F", "not-compiled": "NC", "crash": "CR", "timeout": "TO",
   "device-lost": "DL", "leak": "LK", "flaky": "FL", "expected": "ex", "unexpected-pass": "UP", "skipped": "–",
-  "not-run": "?", "no-kernel": "○", "near": "≈",
+  "inconclusive": "IN", "not-run": "?", "no-kernel": "○", "near": "≈",
 };
 const MARK_NAMES = { "no-kernel": "pass, no generated kernel", "near": "pass, above half its bound" };
 const SIDES = ["eager", "compiled"];

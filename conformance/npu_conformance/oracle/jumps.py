@@ -16,7 +16,7 @@ from npu_conformance.execute.inputs import WIDER
 from npu_conformance.execute.outputs import Outputs, ValueKey
 from npu_conformance.oracle.probes import values_in
 from npu_conformance.oracle.rounding_model import ULP_PER_STEP
-from npu_conformance.oracle.rule import Rule, tensor_errors
+from npu_conformance.oracle.rule import Rule, equal, finite, tensor_errors
 from npu_conformance.torch_internals.eager import EagerDispatchMode
 from npu_conformance.utils.trees import map_leaves, named_leaves
 
@@ -28,6 +28,8 @@ _TEN_BIT_MANTISSA = 2.0**-10
 
 # Besides these, every operator that turns floats into integers or booleans makes a decision.
 _STEPS = {"floor", "ceil", "round", "trunc", "sign", "sgn", "heaviside", "floor_divide", "histc"}
+_CORNERS = {"relu", "clamp", "clamp_min", "clamp_max", "hardtanh", "softshrink", "hardsigmoid", "hardswish"}
+_CORNERS |= {"maximum", "minimum", "fmax", "fmin", "amax", "amin"}
 _LINEAR_BETWEEN_JUMPS = {"threshold", "hardshrink", "frac", "remainder", "fmod"}
 _DECIDED_BY_SECOND_OPERAND = {
     f"{name}_backward"
@@ -42,54 +44,63 @@ class _Decision:
     results: list[torch.Tensor]
 
 
+@dataclass
+class Effect:
+    """What the probes have done to one tensor. Each array has a value for each element."""
+
+    low: np.ndarray  # the range of the values outside the element's bound, else NaN
+    high: np.ndarray
+    small_jump: np.ndarray  # the largest change that stayed inside the bound
+    changed: np.ndarray  # by rounding alone, or by a jump
+    scale_error: float = 0.0  # the largest, as `tensor_errors` defines these two
+    median_error: float = 0.0
+
+    def add(self, rule: Rule, values: np.ndarray, is_likely: bool) -> None:
+        if is_likely and rule.bound is not None:
+            scale, median = tensor_errors(rule.residual(values), rule.reference)
+            self.scale_error, self.median_error = max(self.scale_error, scale), max(self.median_error, median)
+        jumped = (rule.shares(values) > 1) & np.isfinite(values)
+        parts = np.where(jumped, values, self.low).view(float)  # a complex number has a range for each part
+        self.low = np.fmin(self.low.view(float), parts).view(self.low.dtype)
+        self.high = np.fmax(self.high.view(float), parts).view(self.high.dtype)
+        if rule.bound is not None:
+            change = np.minimum(finite(np.abs(values - rule.cpu)), rule.bound)
+            self.small_jump = np.maximum(self.small_jump, np.where(jumped, 0, change))
+
+
 class Jumps:
-    """Holds, for each element, the lowest and highest value that a probe gave it outside its bound."""
+    """Runs the probes, and holds their effect on each tensor."""
 
     def __init__(self, run: Callable[[], Outputs | None], rules: dict[ValueKey, Rule], reduced: bool) -> None:
         """`reduced` says that the device multiplies float32 matrices with 10-bit mantissas."""
         self._run, self._rules, self._reduced = run, rules, reduced
         self._rounds_left = _ROUNDS
-        self._ranges: dict[ValueKey, tuple[np.ndarray, np.ndarray]] = {}
-        self.tensor_errors = dict.fromkeys(rules, (0.0, 0.0))  # the largest that jumps cause
+        self.effects = {key: _no_effect(rule.cpu) for key, rule in rules.items()}
 
     def probe_more(self) -> bool:
         """Run one more round of probes. False if no more can be learned."""
         if not self._rounds_left:
             return False
         self._rounds_left -= 1
+        cpu = {key: rule.cpu for key, rule in self._rules.items()}
         for amplitude in _AMPLITUDES:
             with _Moving(amplitude, 2 * self._rounds_left + (abs(amplitude) > 1), self._reduced) as moving:
-                self._run()
+                moved = self._run()
             if not moving.decides_on_rounded_values:
                 self._rounds_left = 0
                 return False
             with _Replaying(moving.decisions):
-                probe = self._run()
-            for key, values in values_in(probe, {key: rule.cpu for key, rule in self._rules.items()}).items():
-                self._add(key, values, is_likely=abs(amplitude) == 1)
+                jumped = self._run()
+            for key, values in values_in(moved, cpu).items():
+                self.effects[key].changed |= ~equal(values, cpu[key])
+            for key, values in values_in(jumped, cpu).items():
+                self.effects[key].add(self._rules[key], values, is_likely=abs(amplitude) == 1)
         return True
 
-    def other_side(self, key: ValueKey) -> tuple[np.ndarray, np.ndarray] | None:
-        """The centre and the width of each element's other values. NaN for an element that is near no jump."""
-        if key not in self._ranges:
-            return None
-        low, high = self._ranges[key]
-        kind = complex if np.iscomplexobj(self._rules[key].cpu) else float
-        return ((low + high) / 2).view(kind), np.abs((high - low).view(kind))
 
-    def _add(self, key: ValueKey, values: np.ndarray, is_likely: bool) -> None:
-        rule = self._rules[key]
-        if is_likely and rule.bound is not None:
-            found = tensor_errors(rule.residual(values), rule.reference)
-            self.tensor_errors[key] = (
-                max(self.tensor_errors[key][0], found[0]),
-                max(self.tensor_errors[key][1], found[1]),
-            )
-        jumped = (rule.shares(values) > 1) & np.isfinite(values)
-        if jumped.any():
-            parts = np.where(jumped, values, complex("nan+nanj") if np.iscomplexobj(values) else np.nan).view(float)
-            low, high = self._ranges.get(key, (parts, parts))
-            self._ranges[key] = np.fmin(low, parts), np.fmax(high, parts)
+def _no_effect(like: np.ndarray) -> Effect:
+    unknown = np.full(like.size, complex("nan+nanj") if np.iscomplexobj(like) else np.nan)
+    return Effect(unknown, unknown, np.zeros(like.size), np.zeros(like.size, bool))
 
 
 def _tensors(tree: Any) -> list[torch.Tensor]:
@@ -140,6 +151,7 @@ class _Moving(EagerDispatchMode):
         if _decides(func, args, kwargs, results):
             self.decides_on_rounded_values |= self._has_moved
             self.decisions.append(_Decision(func, operands, [each.clone() for each in results]))
+        self.decides_on_rounded_values |= self._has_moved and _name(func) in _CORNERS
         for result, wide in zip(results, exact, strict=False):
             if result.is_floating_point() and result.dtype in WIDER and result.shape == wide.shape:
                 self._move(result, (result != wide) & result.isfinite(), torch.Tag.pointwise not in func.tags)
@@ -149,6 +161,8 @@ class _Moving(EagerDispatchMode):
         if not is_rounded.any() or 0 in result.stride():
             return
         self._has_moved = True
+        if 2 * is_rounded.sum() > is_rounded.numel():  # the others are exact by chance, and not by another formula
+            is_rounded = is_rounded | (result.isfinite() & (result != 0))
         values = torch.where(is_rounded, result.double(), 0)
         size, step = values.abs(), torch.finfo(result.dtype).eps
         if result.dtype == torch.float32:
@@ -157,7 +171,8 @@ class _Moving(EagerDispatchMode):
         if may_sum and values.min() < 0 < values.max():  # the error of a sum that cancels has the size of its terms
             size = size.clamp(min=float(values.square().mean().sqrt()) / 2)
         signs = torch.randint(0, 2, result.shape, generator=self._generator) * 2 - 1
-        moved = (values + self._amplitude * step * size * signs).to(result.dtype)
+        lengths = 0.5 + torch.rand(result.shape, generator=self._generator)  # equal moves of two steps often cancel
+        moved = (values + self._amplitude * step * size * signs * lengths).to(result.dtype)
         result.copy_(torch.where(is_rounded & moved.isfinite(), moved, result))
 
 

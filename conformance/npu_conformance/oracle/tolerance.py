@@ -19,6 +19,7 @@ from npu_conformance.oracle.rule import Rule, finite, mean_share_allowed, tensor
 _CPU_ERRORS_ALLOWED = 4
 _CPU_MEDIANS_ALLOWED = 3
 _JUMP_ERRORS_ALLOWED = 1.5  # the probes already take more jumps than a device does
+_HALF = 0.5  # of the result: a scale that is this far beyond the CPU's worst is nearer to zeros than to it
 _TYPICAL = 0.8
 _TEN_BIT_MANTISSA = 2.0**-10  # HF32 and TF32
 _FLOAT64_ULP = 2.0**-44  # with no wider reference, the digits that a function loses cannot be measured
@@ -111,23 +112,33 @@ class Tolerance:
         # Single elements of a deep network vary so much that their bounds hold zero. The whole tensor varies far less.
         share = mean_share_allowed(int(np.count_nonzero(size)))
         scale_error, median_error = tensor_errors(share * modelled, size)
-        rule.max_scale_error = scale_error + _CPU_ERRORS_ALLOWED * noise.scale_error
+        rule.max_scale_error = scale_error + min(_CPU_ERRORS_ALLOWED * noise.scale_error, noise.scale_error + _HALF)
         rule.max_median_error = max(median_error, _CPU_MEDIANS_ALLOWED * noise.median_error)
         rule.precision = self._precision
         return rule
 
     def _with_jumps(self, key: ValueKey, rule: Rule) -> Rule:
-        scale_error, median_error = self._jumps.tensor_errors[key]
-        rule = dataclasses.replace(
+        """Only the elements that a probe has changed get a wider tolerance."""
+        effect, dtype = self._jumps.effects[key], self._cpu_ref.working_dtype(key)
+        centre, width = (effect.low + effect.high) / 2, np.abs(effect.high - effect.low)
+        if rule.bound is None or dtype is None:
+            return dataclasses.replace(rule, other_side=centre, other_side_bound=width / 2)
+        bound = rule.bound + effect.small_jump
+        # On the flat side of a corner such as ReLU's, an element has no error of its own to measure.
+        is_flat = (self._cpu_ref.probes.sensitivity[key] == 0) & (rule.cpu == rule.rounded)
+        if not is_flat.all():
+            bound = np.where(is_flat & effect.changed, np.maximum(bound, np.median(rule.bound[~is_flat])), bound)
+        # Where several jumps add up in one element, a device may take only some of them.
+        is_a_sum = (width > bound) | (effect.small_jump > rule.bound / 4)
+        width = np.where(is_a_sum, np.maximum(width, np.abs(centre - rule.cpu)), width)
+        return dataclasses.replace(
             rule,
-            max_scale_error=max(rule.max_scale_error, _JUMP_ERRORS_ALLOWED * scale_error),
-            max_median_error=max(rule.max_median_error, _JUMP_ERRORS_ALLOWED * median_error),
+            bound=bound,
+            other_side=centre,
+            other_side_bound=width + bound + _floor(dtype, np.abs(centre)),
+            max_scale_error=max(rule.max_scale_error, _JUMP_ERRORS_ALLOWED * effect.scale_error),
+            max_median_error=max(rule.max_median_error, _JUMP_ERRORS_ALLOWED * effect.median_error),
         )
-        if found := self._jumps.other_side(key):
-            rule.other_side, width = found
-            dtype = self._cpu_ref.working_dtype(key)
-            rule.other_side_bound = width + rule.bound + _floor(dtype, np.abs(found[0])) if dtype else width / 2
-        return rule
 
     @cached_property
     def _jumps(self) -> Jumps:

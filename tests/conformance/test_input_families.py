@@ -4,9 +4,9 @@ import pytest
 import torch
 from sympy import primefactors
 
-from npu_conformance.cases import named_tensors
+from npu_conformance.cases import Case, named_tensors
 from npu_conformance.operators import Inputs, all_operators, traits
-from npu_conformance.operators.families import layouts, sweeps
+from npu_conformance.operators.families import common, layouts, sweeps
 from npu_conformance.operators.families.common import cpu_outputs
 
 
@@ -121,3 +121,11 @@ def test_each_trait_pattern_names_an_operator():
     assert len(tables) > 5
     for pattern in (pattern for table in tables for pattern in table.patterns):
         assert any(name in traits.Names(pattern) for name in names), pattern
+
+
+@pytest.mark.parametrize("broken", ["place_arguments", "tensors_in"])
+def test_an_error_of_the_harness_is_not_an_invalid_call(monkeypatch, broken):
+    assert cpu_outputs(Case("invalid", torch.mm, (torch.ones(2), torch.ones(3)))) is None
+    monkeypatch.setattr(common, broken, lambda *arguments: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        cpu_outputs(Case("valid", torch.neg, (torch.ones(2),)))

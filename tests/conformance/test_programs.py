@@ -101,3 +101,11 @@ def test_a_failure_whose_message_names_no_program_is_given_to_its_own(backend_th
     fuzzer = Fuzzer(backend_that(lambda graph, inputs: NegationAfterFlipIsLost(graph).run(*inputs)), shrinks=False)
     fuzzer.check([healthy, faulty])
     assert [defect.program for defect in fuzzer.defects] == [faulty]
+
+
+@pytest.mark.parametrize("broken", ["place_arguments", "storage_identity"])
+def test_an_error_of_the_harness_is_not_an_invalid_program(monkeypatch, broken):
+    [valid] = fixed_programs("mutation", 1, 1)
+    monkeypatch.setattr(validity, broken, lambda *arguments: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        validity.admits(valid)

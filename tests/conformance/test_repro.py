@@ -12,6 +12,7 @@ from npu_conformance.errors import CheckFailed
 from npu_conformance.operators import all_operators
 from npu_conformance.programs import Fuzzer, fixed_programs
 from npu_conformance.repro import CannotReproduce, write_repro
+from pytest_npu.settings import PRECISIONS
 
 SPOILERS = {
     "value": lambda inputs, outputs: [outputs[0] + 1, *outputs[1:]],
@@ -57,6 +58,33 @@ def statuses(backend_that, tmp_path):
 def test_each_kind_of_defect(statuses, defect):
     x = torch.randn(5, 4).T[1:3].requires_grad_(defect == "gradient")
     assert statuses(defect, lambda checker: Compare(checker)(lambda x: torch.clone(x), x)) == (1, 0)
+
+
+@pytest.mark.parametrize("precision", PRECISIONS)
+def test_a_script_accepts_and_rejects_what_the_policy_does(backend_that, tmp_path, precision):
+    x, errors = torch.randn(64, 64) + 5, [0.5]
+    checker = backend_that(lambda graph, inputs: [graph(*inputs)[0] * (1 + errors[-1])])
+    checker.precision = precision
+
+    def failure():
+        torch._dynamo.reset()
+        try:
+            Compare(checker)(lambda x: x @ x, x)
+        except CheckFailed as failed:
+            return failed.finding
+        return None
+
+    script, data = write_repro("id", failure(), checker.target, checker.device)
+    (tmp_path / "repro.py").write_text(script)
+    (tmp_path / "repro.pt").write_bytes(data)
+    verdicts = []
+    for error in (0, 1e-7, 3e-7, 1e-6, 1e-5, 1e-4, 1e-3, 1e-2):
+        errors.append(error)
+        with pytest.raises(SystemExit) as ended:
+            runpy.run_path(str(tmp_path / "repro.py"))
+        verdicts.append(ended.value.code)
+        assert ended.value.code == bool(failure()), error
+    assert (verdicts[0], verdicts[-1]) == (0, 1)
 
 
 @pytest.mark.parametrize("defect", ["value", "gradient", "error"])

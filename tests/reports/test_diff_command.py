@@ -34,7 +34,11 @@ def run_where(outcome):
         ("pass", "pass", None),
         ("crash", "crash", None),
         ("crash", "expected crash", None),
-        ("expected crash", "crash", None),
+        ("expected crash", "crash", "regressions"),
+        ("pass", "unexpected-pass", "regressions"),
+        ("skipped", "unexpected-pass", "regressions"),
+        (None, "unexpected-pass", "regressions"),
+        ("pass", "inconclusive", "regressions"),
         ("pass", "imprecise", "regressions"),
         ("pass", "not-run", "regressions"),
         ("skipped", "crash", "regressions"),
@@ -53,6 +57,10 @@ def run_where(outcome):
 def test_each_change_of_outcome_has_one_kind(diff, old, new, kind):
     status, found = changes(diff, run_where(old), run_where(new))
     assert (status, list(found)) == (kind == "regressions", [kind] if kind else [])
+
+
+def test_a_fixed_test_that_is_still_listed_fails_a_strict_diff(diff):
+    assert diff(run_where("expected crash"), run_where("unexpected-pass"), "--strict")[0] == 1
 
 
 def test_a_new_problem_or_an_empty_run_is_a_regression(diff):

@@ -141,8 +141,8 @@ def test_a_journal_that_went_through_windows_reads_the_same(tmp_path, encoding):
     [
         (
             '"version":1',
-            '"version":2',
-            ":1: the journal has format version 2, and this release reads version 1. Upgrade",
+            '"version":3',
+            ":1: the journal has format version 3, and this release reads versions 1 to 2. Upgrade",
         ),
         ('"format":"pytest-npu-results"', '"a":1', ":1: not a pytest-npu journal"),
         ('"shard":[1,2]', '"shard":[3,2]', ':1: "shard" must be'),

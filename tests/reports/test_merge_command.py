@@ -56,6 +56,13 @@ def test_shards_of_different_backends_do_not_complete_each_other(merge):
     assert "backend ascendc: 2/2" in printed and "backend triton: 1/2" in printed
 
 
+def test_shards_with_no_digest_of_their_ids_are_compared_by_dtype(merge):
+    shards = [run_of(op(f"op{n}"), shard=(n, 2)) for n in (1, 2)]
+    shards[0].info.configuration["dtype"], shards[1].info.configuration["dtype"] = "float32", "bfloat16"
+    status, printed = merge(*shards)
+    assert status == 1 and "split different selections" in printed
+
+
 def test_a_killed_shard_is_never_green(merge):
     merge(run_of(op("a"), shard=(1, 2)), run_of(op("b"), unreached=["c"], shard=(2, 2), finished=False))
     assert outcomes("all/junit.xml") == ["pass", "pass", "not-run"]

@@ -7,8 +7,10 @@ from npu_reports.commands.diff import diff_runs
 from npu_reports.commands.diff_formats import as_json
 from npu_reports.expectations.matching import load_expectations
 from npu_reports.folder import load_run
+from npu_reports.journal import write_journal
 from npu_reports.junit.writer import render_junit
 from npu_reports.outcomes import Outcome
+from npu_reports.records import Collection
 from npu_reports.verdict import completed
 
 SAMPLES = Path(__file__).parent / "samples"
@@ -24,6 +26,14 @@ def test_junit_version_1_is_read_and_written():
         ]
     written = render_junit(journal, attachment_prefix="npu-report/", case_properties=True)
     assert written == (SAMPLES / "junit-v1.xml").read_bytes()
+
+
+def test_journal_version_2_is_read_and_written(tmp_path):
+    run = load_run(SAMPLES / "results-v2.jsonl")
+    assert run.results[TANH].outcome is Outcome.INCONCLUSIVE
+    assert run.collection == Collection({"test_mine.py": "9f86d081884c7d65"}, "60303ae22b998861")
+    write_journal(tmp_path / "results.jsonl", run)
+    assert load_run(tmp_path / "results.jsonl") == run
 
 
 def test_expectations_version_1_are_applied():

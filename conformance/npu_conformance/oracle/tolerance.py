@@ -125,7 +125,7 @@ class Tolerance:
             return dataclasses.replace(rule, other_side=centre, other_side_bound=width / 2)
         bound = rule.bound + effect.small_jump
         # On the flat side of a corner such as ReLU's, an element has no error of its own to measure.
-        is_flat = (self._cpu_ref.probes.sensitivity[key] == 0) & (rule.cpu == rule.rounded)
+        is_flat = self._cpu_ref.probes.sensitivity[key] == 0
         if not is_flat.all():
             bound = np.where(is_flat & effect.changed, np.maximum(bound, np.median(rule.bound[~is_flat])), bound)
         # Where several jumps add up in one element, a device may take only some of them.

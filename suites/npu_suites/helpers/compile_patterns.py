@@ -13,16 +13,18 @@ from npu_conformance import Case
 
 ROWS, COLUMNS = 33, 67
 MATRIX, ROW, COLUMN = (ROWS, COLUMNS), (COLUMNS,), (ROWS, 1)
+_Function = Callable[..., object]
 
 
 @dataclass(frozen=True)
 class Pattern:
-    function: Callable[..., object]
+    function: _Function
     shapes: tuple[tuple[int, ...], ...]
+    reference: _Function | None = None
 
     def case(self, dtype: torch.dtype, gradients: bool = False, name: str = "first values") -> Case:
         inputs = tuple(torch.randn(shape, dtype=dtype, requires_grad=gradients) for shape in self.shapes)
-        return Case(name, self.function, inputs)
+        return Case(name, self.function, inputs, reference=self.reference)
 
     def cases(self, dtype: torch.dtype, gradients: bool = False) -> tuple[list[Case], list[Case]]:
         """A case, and another with other values for the same compiled code."""
@@ -32,9 +34,9 @@ class Pattern:
 PATTERNS: dict[str, Pattern] = {}
 
 
-def _pattern(*shapes: tuple[int, ...]) -> Callable[[Callable[..., object]], Callable[..., object]]:
-    def register(function: Callable[..., object]) -> Callable[..., object]:
-        PATTERNS[function.__name__] = Pattern(function, shapes)
+def _pattern(*shapes: tuple[int, ...], reference: _Function | None = None) -> Callable[[_Function], _Function]:
+    def register(function: _Function) -> _Function:
+        PATTERNS[function.__name__] = Pattern(function, shapes, reference)
         return function
 
     return register
@@ -142,7 +144,7 @@ _column_major.register_fake(lambda x: x.new_empty_strided(x.shape, (1, x.shape[0
 _column_major.register_autograd(lambda context, gradient: gradient)
 
 
-@_pattern(MATRIX, MATRIX)
+@_pattern(MATRIX, MATRIX, reference=lambda x, y: x * 2 * y + x)
 def around_strided_fallback(x: Tensor, y: Tensor) -> Tensor:
     return _column_major(x * 2) * y + x
 

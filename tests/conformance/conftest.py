@@ -15,6 +15,15 @@ def _seeded():
     dynamo.forget_compiled_code()
 
 
+@pytest.fixture(autouse=True)
+def _one_thread():
+    """Beside other busy workers, torch's threads make many small operators several times slower."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
+
+
 @pytest.fixture
 def checker():
     """Eager checks on the host. A test plants a fault by giving the right function as the reference of a wrong one."""

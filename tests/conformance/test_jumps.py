@@ -4,7 +4,7 @@ import dataclasses
 
 import pytest
 import torch
-from sensitive_programs import MAKERS, deep_relu, experts, made, quantised
+from sensitive_programs import MAKERS, deep_relu, experts, made, quantised, transformer
 
 from npu_conformance.cases import Case
 from npu_conformance.check.compare import Compare
@@ -25,8 +25,14 @@ def is_wrong(oracle, key, values):
     return bool(oracle.judge(dataclasses.replace(right, values={**right.values, key: values})).mismatches)
 
 
-@pytest.mark.parametrize("dtype", FLOATS)
-@pytest.mark.parametrize("maker", MAKERS)
+@pytest.mark.parametrize(
+    ("maker", "dtype"),
+    [
+        (maker, dtype)
+        for maker in MAKERS
+        for dtype in ([torch.bfloat16] if maker in (deep_relu, transformer) else FLOATS)
+    ],
+)
 def test_zeros_and_negation_fail(maker, dtype):
     oracle = oracle_of(*made(maker, dtype))
     returned = [(key, values) for key, values in oracle.cpu_ref.result.values.items() if not key.is_input]

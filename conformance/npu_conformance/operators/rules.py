@@ -96,6 +96,11 @@ def _raising(exponent: int) -> Rule:
     return Rule("an integer power is defined for exponents from 0, and compared for small ones", change_case=limit)
 
 
+def _off_the_poles(case: Case) -> Case:
+    is_trigamma = 1 in (*case.args[1:], *(value for name, value in case.kwargs.items() if name == "n"))
+    return _limiting(0, lambda x: x.clamp(min=0) if _is_signed_integer(x) else x)(case) if is_trigamma else case
+
+
 def _dense_out(case: Case) -> Case | None:
     return case if all(out.is_contiguous() for out in tensors_in(case.kwargs.get("out"))) else None
 
@@ -213,6 +218,10 @@ _ROWS: list[tuple[str, Rule]] = [
             "for a 16-bit input the CPU saves its statistics in that type, and accelerators in float32",
             change_case=lambda case: _only_the_first_output(case) if case.args[0].element_size() == 2 else case,
         ),
+    ),
+    (
+        " ".join(["special.polygamma.special_polygamma_n_0", *(f"polygamma.polygamma_n_{n}" for n in range(5))]),
+        Rule("each negative integer is a pole of trigamma, where the CPU gives a rounding error", None, _off_the_poles),
     ),
     ("lcm", Rule("a multiple that overflows has no defined result", change_case=_small_factors)),
     ("tensor_split", Rule("its indices must be on the CPU", change_case=_on_host(1))),

@@ -8,8 +8,10 @@ from typing import TypeVar
 import pytest
 import torch
 
-from npu_conformance import Checker, Target, check_refused
+from npu_conformance import Checker, Outcome, Target, check_refused, formats
 from npu_conformance.operators import Operator
+from npu_suites.helpers.device_modes import deterministic_mode, in_private_formats
+from npu_suites.helpers.levels import standard
 from npu_suites.helpers.ops_matrix import Samples, Subject, parametrize_operators
 from pytest_npu import npu_settings
 
@@ -91,6 +93,89 @@ def test_eager_gradients(npu_checker: Checker, samples: Samples) -> None:
     npu_checker.check(samples.eager_gradients())
 
 
+@standard
+@pytest.mark.ops(subject=Subject.OPTIONS)
+def test_eager_options(npu_checker: Checker, samples: Samples) -> None:
+    """Outputs are right for each option at its default, at its limits and at each value, alone and in pairs."""
+    npu_checker.check(some(samples.arguments.options()))
+
+
+@standard
+@pytest.mark.ops(subject=Subject.RANKS)
+def test_eager_ranks(npu_checker: Checker, samples: Samples) -> None:
+    """The same in every valid rank, and for operands that broadcast."""
+    npu_checker.check(some(samples.arguments.ranks()))
+
+
+@standard
+@pytest.mark.ops(subject=Subject.RANKS)
+def test_eager_degenerate(npu_checker: Checker, samples: Samples) -> None:
+    """The same for empty and 0-d operands, also with each option at its limits."""
+    npu_checker.check(some(samples.arguments.degenerate()))
+
+
+@standard
+@pytest.mark.ops(subject=Subject.OPERANDS)
+def test_eager_operands(npu_checker: Checker, samples: Samples) -> None:
+    """The same with each operand in another dtype, 0-d, on the CPU or a number, and for numbers of changing types."""
+    npu_checker.check(some(samples.arguments.operands()))
+
+
+@standard
+@pytest.mark.ops(subject=Subject.REFUSALS)
+def test_eager_refusals(npu_target: Target, npu_device: torch.device, samples: Samples) -> None:
+    """A bad rank, axis, dtype or option, or an output that overlaps an input, is refused as on the CPU."""
+    calls = [call.on(npu_device) for call in some(samples.arguments.refused())]
+    assert check_refused(npu_target, npu_device, calls, [Outcome.WRONG_EAGER])
+
+
+@standard
+@pytest.mark.ops(subject=Subject.REFUSALS)
+def test_eager_error_types(npu_target: Target, npu_device: torch.device, samples: Samples) -> None:
+    """Such a call raises the same type of error as on the CPU."""
+    calls = [call.on(npu_device) for call in some(samples.arguments.refused())]
+    assert check_refused(npu_target, npu_device, calls, [Outcome.ERROR_EAGER])
+
+
+@standard
+@pytest.mark.ops(subject=Subject.OTHER_GRADIENTS)
+def test_eager_varied_gradients(npu_checker: Checker, samples: Samples) -> None:
+    """Gradients are right with other options, in other ranks and for empty operands."""
+    npu_checker.check(some(samples.differentiable_arguments.for_gradients()))
+
+
+@standard
+@pytest.mark.ops(subject=Subject.OTHER_GRADIENTS)
+def test_eager_some_gradients(npu_checker: Checker, samples: Samples) -> None:
+    """Gradients are right when only some of the operands require them, as with frozen weights."""
+    npu_checker.check(some(samples.differentiable_arguments.with_some_gradients()))
+
+
+@standard
+@pytest.mark.ops(subject=Subject.PERMUTED)
+def test_eager_permuted_strides(npu_checker: Checker, samples: Samples) -> None:
+    """For dense inputs with permuted axes, outputs have the strides that they have on the CPU."""
+    npu_checker.check_strides(some(samples.arguments.permuted()))
+
+
+@standard
+@pytest.mark.ops(subject=Subject.DETERMINISM)
+def test_eager_deterministic(npu_checker: Checker, samples: Samples) -> None:
+    """Deterministic mode chooses other kernels. They are right too, and give the same bits each time."""
+    with deterministic_mode():
+        npu_checker.check_repeatable(some(samples.for_determinism()))
+
+
+@standard
+@pytest.mark.ops(subject=Subject.FORMATS)
+def test_eager_private_formats(npu_checker: Checker, samples: Samples) -> None:
+    """An input in the NZ or the 5HD format gives the same result as in the base format."""
+    if reason := formats.limit():
+        pytest.skip(reason)
+    with formats.allowed():
+        npu_checker.check(some(in_private_formats(samples.inputs.varied_samples)))
+
+
 @pytest.mark.ops(subject=Subject.SAMPLES)
 def test_compiled(npu_checker: Checker, samples: Samples, npu_backend: str) -> None:
     """Compiled outputs are right too, and have eager mode's strides."""
@@ -107,3 +192,10 @@ def test_compiled_nonfinite(npu_checker: Checker, samples: Samples, npu_backend:
 def test_compiled_gradients(npu_checker: Checker, samples: Samples, npu_backend: str) -> None:
     """The compiled backward pass gives the right gradients."""
     npu_checker.check_columns(samples.compiled(gradients=True))
+
+
+@standard
+@pytest.mark.ops(subject=Subject.PERMUTED)
+def test_compiled_permuted_strides(npu_checker: Checker, samples: Samples, npu_backend: str) -> None:
+    """For dense inputs with permuted axes, compiled outputs have eager mode's strides."""
+    npu_checker.check(some(samples.arguments.permuted()[-3:]))

@@ -26,7 +26,7 @@ from npu_conformance.execute.outputs import Call, Runner, each_call, run_cases
 from npu_conformance.oracle.judge import Oracle
 from npu_conformance.oracle.metadata import stride_mismatches
 from npu_conformance.oracle.mismatches import Comparison
-from npu_conformance.oracle.reference import CpuReference
+from npu_conformance.oracle.reference import CpuReference, same_values
 from npu_conformance.targets import Target
 from npu_conformance.torch_internals.dynamo import CompileMonitor, why_not_compiled
 from npu_reports.outcomes import SEVERITY, Outcome
@@ -99,6 +99,18 @@ class Checker:
         checked = self._run_eager(cases, findings)
         for results in checked:
             results.eager.comparison = Comparison(list(stride_mismatches(results.cpu_ref, results.eager.outputs)))
+        self._conclude(checked, findings)
+
+    def check_repeatable(self, cases: Sequence[Case]) -> None:
+        """As `check` in eager mode. A second run of each case must also give the same bits as the first."""
+        findings: list[Finding] = []
+        checked = self._run_eager(cases, findings)
+        for results in (each for each in checked if not each.cpu_ref.random):
+            [again] = run_cases([results.case], Placement(self.device), each_call(results.case.function))
+            for key, first in results.eager.outputs.values.items():
+                if not same_values(first, again.values[key]):
+                    summary = f"{results.case.name}: eager {key} differs between two runs on the same inputs"
+                    findings.append(Finding(results.case, Outcome.WRONG_EAGER, summary, describe_inputs(results.case)))
         self._conclude(checked, findings)
 
     def findings(self, columns: Sequence[Sequence[Case]]) -> list[Finding]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import inspect
 import types
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ from npu_conformance.operators.families.common import elements, spread
 from npu_conformance.operators.rules import NOT_COMPILED, STRIDES_NOT_PROMISED, Rule, rule_for
 from npu_conformance.operators.traits import Traits
 from npu_conformance.torch_internals.eager import op_db
+from npu_conformance.torch_internals.schemas import Parameter, overloads_of
 
 _MAX_ELEMENTS = 200_000  # a few samples have millions, and would take as long as hundreds of operators
 
@@ -95,6 +97,30 @@ class Operator:
         return bool(self.info.supports_one_python_scalar), bool(self.info.supports_rhs_python_scalar)
 
     @property
+    def host_scalar_positions(self) -> tuple[int, ...]:
+        """The arguments that may be a 0-d tensor on the CPU, whatever the device of the others."""
+        return (0, 1) if self.arity == 2 and self.scalar_sides[1] else self.traits.host_scalar_positions
+
+    @functools.cached_property
+    def overloads(self) -> list[list[Parameter]]:
+        """From the schemas of the ATen operator, and from the signature if the function is written in Python."""
+        aten_name = self.info.aten_name or self.info.name.removeprefix("nn.functional.").replace(".", "_")
+        found = list(overloads_of(aten_name))
+        public: Any = torch
+        for name in self.info.name.split("."):
+            public = getattr(public, name, None)
+        if inspect.isfunction(public):
+            written = inspect.signature(public).parameters.values()
+            named = [each for each in written if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
+            found.append([_parameter(each) for each in named])
+        return found
+
+    @property
+    def takes_a_number_second(self) -> bool:
+        is_scalar = (len(each) > 1 and each[1].type in ("number", "Optional[number]") for each in self.overloads)
+        return (self.arity == 2 and self.scalar_sides[1]) or any(is_scalar)
+
+    @property
     def has_errors(self) -> bool:
         return self.info.error_inputs_func is not None
 
@@ -144,6 +170,11 @@ class Operator:
     @functools.cached_property
     def _function(self) -> Callable[..., Any]:
         return _without_seeding(self.info.op)
+
+
+def _parameter(written: inspect.Parameter) -> Parameter:
+    kind = "" if written.annotation is written.empty else str(written.annotation)
+    return Parameter(written.name, kind, written.kind is written.KEYWORD_ONLY)
 
 
 @functools.lru_cache(maxsize=1)

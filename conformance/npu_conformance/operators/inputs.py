@@ -38,7 +38,7 @@ class Inputs:
         if self.op.traits.reads_storage:
             return []
         expands = self.op.traits.takes_expanded
-        return self._valid(case for base in self._bases_and_tiled for case in layouts.in_each_layout(base, expands))
+        return self._valid(case for base in self.varied_samples for case in layouts.in_each_layout(base, expands))
 
     def sizes(self) -> list[Case]:
         if not self.op.traits.free_values:
@@ -51,12 +51,12 @@ class Inputs:
             return [
                 case for name, pair in sweeps.ordinary(self.dtype).items() if (case := self._finite_part(name, pair))
             ]
-        return [case for base in self._bases_and_tiled for case in self._other_values(base)]
+        return [case for base in self.varied_samples for case in self._other_values(base)]
 
     def forms(self) -> list[Case]:
         cases: list[Case] = []
         # With several right answers, what is written to an argument could not be compared.
-        for base in [] if self.op.rule.compare_instead else self._bases_and_tiled[-2:]:
+        for base in [] if self.op.rule.compare_instead else self.varied_samples[-2:]:
             if self.op.in_place and forms.has_tensor_first(base) and not self.op.traits.reads_storage:
                 cases += forms.in_place(base, self.op.in_place)
             if self.op.has_out:
@@ -69,7 +69,7 @@ class Inputs:
             pairs = {"NaN and infinities": sweeps.nonfinite(self.dtype), **sweeps.ordinary(self.dtype)}
             cases = self._valid((self._swept(name, pair) for name, pair in pairs.items()), finite=False)
             return cases[:1] + [case for case in cases[1:] if not is_ordinary(case)]
-        return [case for base in self._bases_and_tiled for case in self._nonfinite_values(base)]
+        return [case for base in self.varied_samples for case in self._nonfinite_values(base)]
 
     def tiny(self) -> list[Case]:
         """Zeros of both signs, and subnormal numbers."""
@@ -97,7 +97,7 @@ class Inputs:
         return columns
 
     def nonfinite_pack(self) -> list[Column]:
-        columns = [self.nonfinite()] if self.op.is_swept else map(self._nonfinite_values, self._bases_and_tiled[-2:])
+        columns = [self.nonfinite()] if self.op.is_swept else map(self._nonfinite_values, self.varied_samples[-2:])
         return list(filter(None, columns))
 
     @cached_property
@@ -108,8 +108,8 @@ class Inputs:
         return bases(self.samples, self.breadth)
 
     @cached_property
-    def _bases_and_tiled(self) -> list[Case]:
-        """The last one has the most elements. A sample of op_db is often smaller than one vector."""
+    def varied_samples(self) -> list[Case]:
+        """The samples that the families vary. The last is enlarged, as op_db's are often smaller than a vector."""
         if not (self._bases and self.op.traits.free_values):
             return self._bases
         base = min(self._bases, key=lambda case: abs(subjects(case)[0].dim() - 2))
@@ -128,7 +128,7 @@ class Inputs:
         """One case past the tiles' edges in each of two layouts, and one long."""
         if not self._bases or self.op.traits.reads_storage:
             return []
-        cases = [layouts.laid_out(self._bases_and_tiled[-1], "transposed"), layouts.laid_out(self._bases[0], "sliced")]
+        cases = [layouts.laid_out(self.varied_samples[-1], "transposed"), layouts.laid_out(self._bases[0], "sliced")]
         # For such inputs PyTorch's own eager and meta kernels choose different strides, and neither is promised.
         cases = [dataclasses.replace(case, compares_strides=False) for case in cases]
         if self.op.traits.free_values and not self.op.is_swept:
@@ -143,13 +143,13 @@ class Inputs:
         cases = []
         if self.op.in_place and not self.op.traits.is_view:
             cases.append(layouts.laid_out(forms.written_in_place(base, self.op.in_place), "offset"))
-        if self.op.is_swept and self.op.arity == 2 and _are_alike((base := self._bases_and_tiled[-1]).args[:2]):
+        if self.op.is_swept and self.op.arity == 2 and _are_alike((base := self.varied_samples[-1]).args[:2]):
             cases += forms.with_mixed_dtypes(base, [torch.int32])
             cases += [forms.with_scalar(base, 3)] if self.op.scalar_sides[1] else []
         return self._valid(cases)
 
     def _operand_forms(self) -> Iterator[Case]:
-        for base in self._bases_and_tiled[-1:] if self.op.is_swept else ():
+        for base in self.varied_samples[-1:] if self.op.is_swept else ():
             yield from forms.onto_itself(base, self.op.arity or 1, self.op.has_out)
             if self.op.arity == 2 and _are_alike(base.args[:2]):
                 yield from forms.with_mixed_dtypes(base)

@@ -29,6 +29,8 @@ _FIXED_VALUES = Names(
 )
 # Internal entry points trust their caller to have checked shapes, and write out of bounds. Public ones cover them.
 _TRUSTS_ITS_CALLER = Names("_[a-z]* native_* grid_sampler_*")
+# The CPU's kernel reads or writes out of bounds when an operand is empty, or has other batch axes than the rest.
+_MISREADS_ODD_SHAPES = Names("lu_unpack linalg.ldl_solve linalg.lstsq*")
 # Their result depends on how the input lies in memory.
 _READS_STORAGE = Names("as_strided* resize_ resize_as_")
 # In place, these change a tensor's shape, which Dynamo refuses to do to an input.
@@ -65,12 +67,27 @@ _TAKES_NAN = Names(
 )
 # IEEE 754 fixes the sign of a zero that these return.
 _SIGNS_ITS_ZEROS = Names("neg abs positive mul div.no_rounding_mode copysign ceil floor trunc round sqrt square")
+# Their values are fixed, but any size, bound or count is a sound option.
+_TAKES_ANY_OPTION = Names("histc bincount combinations multinomial normal* linspace* logspace* linalg.diagonal")
+# Beside the binary functions that take a number: the positions at which PyTorch's accelerators take a 0-d CPU tensor.
+_HOST_SCALARS = {
+    Names("maximum minimum max.binary min.binary atan2 logical_and logical_or logical_xor"): (0, 1),
+    Names("where"): (0, 2),
+    Names("fill"): (1,),
+    Names("masked_fill index_put lerp addcmul"): (2,),
+    Names("index_fill"): (3,),
+}
 
 
 class Traits:
     def __init__(self, operator: str) -> None:
         self.reads_storage = operator in _READS_STORAGE
         self.free_values = not (self.reads_storage or operator in _FIXED_VALUES or operator in _TRUSTS_ITS_CALLER)
+        self.checks_its_arguments = not (
+            self.reads_storage or operator in _TRUSTS_ITS_CALLER or operator in _MISREADS_ODD_SHAPES
+        )
+        self.takes_any_option = self.free_values or operator in _TAKES_ANY_OPTION
+        self.host_scalar_positions = next((at for names, at in _HOST_SCALARS.items() if operator in names), ())
         self.is_fourier_transform = operator in _FOURIER_TRANSFORMS
         self.is_view = operator in _VIEWS
         self.takes_expanded = self.free_values and operator not in _MISREADS_EXPANDED

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from npu_conformance import Case, dtypes
-from npu_conformance.operators import Column, Inputs, Operator, all_operators
+from npu_conformance.operators import Arguments, Column, Inputs, Operator, all_operators
 from npu_suites.helpers.levels import compiles, marker_arguments, parametrize_with_dtype
 from pytest_npu import npu_settings
 
@@ -46,9 +46,12 @@ class Subject(enum.Enum):
     """What a test of the suite checks. It is the argument of the test's `ops` marker."""
 
     SAMPLES, GRADIENTS, STRIDES, ERRORS, LAYOUTS, SIZES, VALUES, FORMS, NONFINITE, TINY = range(10)
+    OPTIONS, RANKS, OPERANDS, REFUSALS, OTHER_GRADIENTS, PERMUTED, DETERMINISM, FORMATS = range(10, 18)
 
 
 _FAMILIES = (Subject.LAYOUTS, Subject.SIZES, Subject.VALUES, Subject.FORMS, Subject.NONFINITE, Subject.TINY)
+_VARIED_ARGUMENTS = (Subject.OPTIONS, Subject.RANKS, Subject.OPERANDS)
+_IN_ONE_DTYPE = (Subject.REFUSALS, Subject.OTHER_GRADIENTS, Subject.PERMUTED, Subject.DETERMINISM, Subject.FORMATS)
 
 
 def parametrize_operators(metafunc: pytest.Metafunc) -> None:
@@ -57,10 +60,10 @@ def parametrize_operators(metafunc: pytest.Metafunc) -> None:
     subject = marker_arguments(metafunc, "ops")["subject"]
     parameters = []
     for op in all_operators():
-        if (settings.level == "smoke" and op.name not in _SMOKE) or not _applies(op, subject):
+        if (settings.level == "smoke" and op.name not in _SMOKE) or not _applies(op, subject, compiled):
             continue
         marks = [pytest.mark.npu_operator(op.name)]
-        taken = op.dtypes(gradients=subject is Subject.GRADIENTS)
+        taken = op.dtypes(gradients=subject in (Subject.GRADIENTS, Subject.OTHER_GRADIENTS))
         taken &= set(dtypes.FLOATS if subject in (Subject.NONFINITE, Subject.TINY) else dtypes.ALL)
         wanted = settings.dtypes or _dtypes(op, settings.level, subject, compiled, taken)
         names = [name for name in wanted if name in taken]
@@ -72,7 +75,7 @@ def parametrize_operators(metafunc: pytest.Metafunc) -> None:
     parametrize_with_dtype(metafunc, "op", parameters)
 
 
-def _applies(op: Operator, subject: Subject) -> bool:
+def _applies(op: Operator, subject: Subject, compiled: bool) -> bool:
     """Whether the operator can have such inputs, as far as is known without making a sample."""
     conditions = {
         Subject.LAYOUTS: not op.traits.reads_storage,
@@ -82,14 +85,24 @@ def _applies(op: Operator, subject: Subject) -> bool:
         Subject.NONFINITE: op.is_swept or op.traits.takes_nan,
         Subject.TINY: op.is_swept or op.traits.takes_infinities,
         Subject.ERRORS: op.has_errors,
+        **dict.fromkeys(
+            (*_VARIED_ARGUMENTS, Subject.REFUSALS, Subject.OTHER_GRADIENTS), op.traits.checks_its_arguments
+        ),
+        Subject.PERMUTED: op.promises_strides and not op.traits.reads_storage and (op.name in _SMOKE or not compiled),
+        Subject.FORMATS: op.name in _SMOKE or op.arity == 2,
     }
-    return not (op.is_factory and subject in _FAMILIES) and conditions.get(subject, True)
+    needs_tensors = subject in (*_FAMILIES, Subject.RANKS, Subject.OPERANDS, Subject.PERMUTED)
+    return not (op.is_factory and needs_tensors) and conditions.get(subject, True)
 
 
 def _dtypes(op: Operator, level: str, subject: Subject, compiled: bool, taken: set[str]) -> tuple[str, ...]:
     usual = tuple(name for name in dtypes.FLOATS + dtypes.INTEGERS if name in taken) or ("complex64",)
     if subject in (Subject.STRIDES, Subject.ERRORS):
         return usual[:1]
+    if subject in _IN_ONE_DTYPE:
+        return usual if level == "full" else usual[:1]
+    if subject in _VARIED_ARGUMENTS and level != "full":
+        return _varied_dtypes(op, subject, usual)
     if level == "full":
         return dtypes.ALL
     if level == "smoke":
@@ -99,6 +112,14 @@ def _dtypes(op: Operator, level: str, subject: Subject, compiled: bool, taken: s
     if subject in _FAMILIES and not (op.arity or op.is_reduction or op.name in _SMOKE):
         return tuple(name for name in usual if name in (*dtypes.FLOATS, "int64", _one_of(op, usual[4:]))) or usual
     return usual
+
+
+def _varied_dtypes(op: Operator, subject: Subject, usual: tuple[str, ...]) -> tuple[str, ...]:
+    """The code that reads shapes is the same for every dtype. Options and operands meet a half type and an integer."""
+    halves = tuple(name for name in usual if name in dtypes.FLOATS[1:])
+    integers = tuple(name for name in usual if name in dtypes.INTEGERS[:2])
+    others = () if subject is Subject.RANKS else (_one_of(op, halves), _one_of(op, integers))
+    return tuple(dict.fromkeys((usual[0], *others)))
 
 
 def _smoke_dtypes(op: Operator, subject: Subject, compiled: bool, usual: tuple[str, ...]) -> tuple[str, ...]:
@@ -138,6 +159,19 @@ class Samples:
     @cached_property
     def inputs(self) -> Inputs:
         return Inputs(self.op, self.dtype, _BREADTH[self.level])
+
+    @cached_property
+    def arguments(self) -> Arguments:
+        return Arguments(self.inputs)
+
+    @cached_property
+    def differentiable_arguments(self) -> Arguments:
+        return Arguments(dataclasses.replace(self.inputs, gradients=True))
+
+    def for_determinism(self) -> list[Case]:
+        """With gradients where there are any, because backward kernels most often add in any order."""
+        gradients = dtypes.dtype_name(self.dtype) in self.op.dtypes(gradients=True)
+        return dataclasses.replace(self.inputs, gradients=gradients).for_gradients(2 * _BREADTH[self.level])
 
     def eager(self) -> list[Case]:
         return self.op.cases(self.dtype, _EAGER_SAMPLES[self.level])

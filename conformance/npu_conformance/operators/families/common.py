@@ -1,9 +1,8 @@
 """Helpers of all input families: copying a case with other tensors, and asking the CPU whether a call is valid."""
 
-import contextlib
 import dataclasses
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -13,6 +12,8 @@ from npu_conformance.errors import CaseRaised, case_code
 from npu_conformance.execute.inputs import CPU, Placement, place_arguments
 from npu_conformance.torch_internals.eager import uninitialised_memory_as_nan
 from npu_conformance.utils.trees import map_leaves, named_leaves
+
+T = TypeVar("T")
 
 
 def with_tensors(case: Case, name: str, change: Callable[[Tensor], Tensor]) -> Case:
@@ -50,21 +51,44 @@ def elements(case: Case) -> int:
     return sum(tensor.numel() for tensor in named_tensors(case.args, case.kwargs).values())
 
 
+def operands(case: Case) -> list[Tensor]:
+    return [each for each in tensors_in((case.args, case.kwargs)) if each.layout == torch.strided]
+
+
+def outline(case: Case, exact: bool = True) -> tuple[object, ...]:
+    """A call without the values of its tensors. If not `exact`, only the ranks and the types of its arguments."""
+
+    def describe(leaf: Any) -> object:
+        if not isinstance(leaf, Tensor):
+            return repr(leaf) if exact or isinstance(leaf, str) else type(leaf)
+        on_host = is_among(leaf, list(case.host_tensors))
+        return (leaf.dtype, leaf.shape, leaf.stride(), leaf.storage_offset(), on_host) if exact else leaf.dim()
+
+    return case.function, *((name, describe(leaf)) for name, leaf in named_leaves((case.args, case.kwargs), ""))
+
+
+def cpu_result(case: Case) -> list[Tensor] | BaseException | None:
+    """The outputs on the CPU, or the error of an invalid call."""
+    args, kwargs = place_arguments(case, Placement(CPU))
+    try:
+        with uninitialised_memory_as_nan():  # on an unusual input, a CPU kernel may not write its output
+            with case_code():
+                returned = case.function(*args, **kwargs)
+            if returned is NotImplemented:  # how a method such as __rsub__ refuses
+                return None
+            outputs = tensors_in(returned)
+            if roots := [output for output in outputs if output.requires_grad]:
+                with case_code():
+                    torch.autograd.backward(roots, [torch.zeros_like(root) for root in roots])
+    except CaseRaised as raised:
+        return raised.__cause__
+    return [output.detach() for output in outputs]
+
+
 def cpu_outputs(case: Case) -> list[Tensor] | None:
     """The outputs on the CPU, or None for an invalid call. With this, a family needs no shape rules of operators."""
-    args, kwargs = place_arguments(case, Placement(CPU))
-    # On an unusual input, a CPU kernel may not write its output.
-    with contextlib.suppress(CaseRaised), uninitialised_memory_as_nan():
-        with case_code():
-            returned = case.function(*args, **kwargs)
-        if returned is NotImplemented:  # how a method such as __rsub__ refuses
-            return None
-        outputs = tensors_in(returned)
-        if roots := [output for output in outputs if output.requires_grad]:
-            with case_code():
-                torch.autograd.backward(roots, [torch.zeros_like(root) for root in roots])
-        return [output.detach() for output in outputs]
-    return None
+    result = cpu_result(case)
+    return result if isinstance(result, list) else None
 
 
 def is_ordinary(case: Case) -> bool:
@@ -75,6 +99,11 @@ def is_ordinary(case: Case) -> bool:
 
 def _is_finite(tensor: Tensor) -> bool:
     return tensor.dtype == torch.complex32 or bool(tensor.isfinite().all())
+
+
+def evenly(items: list[T], limit: int) -> list[T]:
+    """At most `limit` of the items, from the first on."""
+    return items if len(items) <= limit else [items[step * len(items) // limit] for step in range(limit)]
 
 
 def spread(cases: list[Case], limit: int) -> list[Case]:

@@ -6,7 +6,10 @@ import torch
 from torch import Tensor
 
 from npu_conformance.cases import Case, named_tensors
-from npu_conformance.operators.families.common import is_among, subjects, with_tensors
+from npu_conformance.errors import CaseRaised, case_code
+from npu_conformance.execute.inputs import Placement, place_arguments
+from npu_conformance.execute.outputs import significant_strides
+from npu_conformance.operators.families.common import cpu_outputs, is_among, subjects, tensors_in, with_tensors
 
 _PADDING = 3  # what lies between the elements: valid as a value and as most indices, and wrong as either
 
@@ -47,6 +50,10 @@ def expanded(tensor: Tensor) -> Tensor:
     return tensor if axis is None else tensor.narrow(axis, 0, 1).clone().expand(tensor.shape)
 
 
+def _column_major(tensor: Tensor) -> Tensor:
+    return tensor.mT.contiguous().mT if tensor.dim() > 1 else tensor
+
+
 def _padding(like: Tensor, shape: tuple[int, ...]) -> Tensor:
     return torch.full(shape, _PADDING).to(like.dtype)
 
@@ -83,6 +90,26 @@ def in_each_layout(case: Case, may_expand: bool) -> Iterator[Case]:
         if _geometry(variant) not in seen:
             seen.add(_geometry(variant))
             yield variant
+
+
+def permuted(case: Case) -> Iterator[Case]:
+    """Operands that are dense, with their axes in another order."""
+    swapped = with_tensors(case, f"{case.name}, last two axes swapped", _column_major)
+    first_alone = with_tensors(case, f"{case.name}, first operand transposed", _only(subjects(case), transposed))
+    variants = laid_out(case, "transposed"), swapped, first_alone
+    return (each for each in variants if _geometry(each) != _geometry(case))
+
+
+def has_promised_strides(case: Case) -> bool:
+    """Whether the meta kernel gives the CPU's strides. Compilers rely on those."""
+    args, kwargs = place_arguments(case, Placement(torch.device("meta")))
+    try:
+        with case_code():
+            promised = case.function(*args, **kwargs)
+    except CaseRaised:  # the result depends on values
+        return False
+    on_meta, on_cpu = (list(map(significant_strides, tensors_in(each))) for each in (promised, cpu_outputs(case)))
+    return on_meta == on_cpu
 
 
 def _later(case: Case) -> list[Tensor]:

@@ -1,0 +1,58 @@
+"""Settings and storage formats under which a device chooses other kernels for the same call."""
+
+import contextlib
+import dataclasses
+import warnings
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import pytest
+import torch
+
+from npu_conformance import Case, formats
+
+_RANKS = {"FRACTAL_NZ": (2, 3, 4), "NC1HWC0": (4,)}
+
+
+@contextlib.contextmanager
+def deterministic_mode() -> Iterator[None]:
+    """Skips the test if an operator says that it has no deterministic kernel, because it then promises nothing."""
+    before = torch.are_deterministic_algorithms_enabled(), torch.is_deterministic_algorithms_warn_only_enabled()
+    torch.use_deterministic_algorithms(True, warn_only=True)
+    try:
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            yield
+    except AssertionError as error:
+        said = next((str(each.message) for each in caught if "a deterministic implementation" in str(each.message)), "")
+        if said and "differs between two runs" in str(error).partition("\n")[0]:
+            pytest.skip(said.partition(",")[0])
+        raise
+    finally:
+        torch.use_deterministic_algorithms(before[0], warn_only=before[1])
+
+
+def _call_in_format(function: Callable[..., Any], name: str, count: int, /, *args: Any, **kwargs: Any) -> Any:
+    cast = [formats.cast(each, name) if _fits(each, name) else each for each in args[:count]]
+    return function(*cast, *args[count:], **kwargs)
+
+
+def _fits(value: Any, name: str) -> bool:
+    return isinstance(value, torch.Tensor) and value.is_floating_point() and value.dim() in _RANKS[name]
+
+
+def in_private_formats(cases: list[Case]) -> list[Case]:
+    """The first operand alone in each format that its rank allows, and then all operands."""
+    return [
+        dataclasses.replace(
+            case,
+            name=f"{case.name}, {'the first operand' if count == 1 else 'each operand'} in {name}",
+            function=partial(_call_in_format, case.function, name, count),
+            reference=case.function,
+        )
+        for case in cases
+        for name in _RANKS
+        for count in ((1, len(case.args)) if any(_fits(each, name) for each in case.args[1:]) else (1,))
+        if _fits(case.args[0], name)
+    ]

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from npu_conformance.check.compare import Compare
     from npu_conformance.check.error_inputs import check_refused
     from npu_conformance.check.property_search import Search
+    from npu_conformance.check.randomness import Distribution
     from npu_conformance.check.round_trip import Snapshot, require_same, require_same_values, snapshot
     from npu_conformance.errors import CheckFailed, OutsideLimits, with_root_cause
     from npu_conformance.execute import graph_capture
@@ -26,7 +27,12 @@ if TYPE_CHECKING:
     from npu_conformance.targets.ascend import features, formats, loading
     from npu_conformance.torch_internals import lazy_tensors, torchscript
     from npu_conformance.torch_internals.dynamo import forget_compiled_code
-    from npu_conformance.torch_internals.inductor import USING_THE_CACHE, caches_allowed, recording
+    from npu_conformance.torch_internals.inductor import (
+        USING_THE_CACHE,
+        caches_allowed,
+        recomputing_activations,
+        recording,
+    )
     from npu_conformance.utils.trees import map_leaves
     from npu_reports.outcomes import Outcome
 
@@ -37,6 +43,7 @@ _EXPORTS = {
     ".check.compare": ["Compare"],
     ".check.error_inputs": ["check_refused"],
     ".check.property_search": ["Search"],
+    ".check.randomness": ["Distribution"],
     ".check.round_trip": ["Snapshot", "require_same", "require_same_values", "snapshot"],
     ".errors": ["CheckFailed", "OutsideLimits", "with_root_cause"],
     ".execute": ["graph_capture"],
@@ -47,7 +54,7 @@ _EXPORTS = {
     ".targets.ascend": ["features", "formats", "loading"],
     ".torch_internals": ["lazy_tensors", "torchscript"],
     ".torch_internals.dynamo": ["forget_compiled_code"],
-    ".torch_internals.inductor": ["USING_THE_CACHE", "caches_allowed", "recording"],
+    ".torch_internals.inductor": ["USING_THE_CACHE", "caches_allowed", "recomputing_activations", "recording"],
     ".utils.trees": ["map_leaves"],
     "npu_reports.outcomes": ["Outcome"],
 }

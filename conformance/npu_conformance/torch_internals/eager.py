@@ -61,6 +61,12 @@ def op_db() -> list[Any]:
     return op_db
 
 
+def optim_db() -> list[Any]:
+    from torch.testing._internal.common_optimizers import optim_db
+
+    return optim_db
+
+
 def module_db() -> list[Any]:
     from torch.testing._internal.common_modules import module_db
 

@@ -64,6 +64,13 @@ def caches_allowed() -> contextlib.AbstractContextManager[Any]:
     return config().patch(force_disable_caches=False)
 
 
+def recomputing_activations(enabled: bool = True) -> contextlib.AbstractContextManager[Any]:
+    """Compiled backward passes save as little as they can, and compute the rest again."""
+    import torch._functorch.config
+
+    return torch._functorch.config.patch(activation_memory_budget=0.0 if enabled else 1.0)
+
+
 def options_of_mode(mode: str) -> dict[str, Any]:
     import torch._inductor
 

@@ -25,7 +25,11 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
             id=f"{call.operator}-{call.variant}-{dtype}",
             marks=[
                 pytest.mark.npu_operator(call.operator),
-                *(early if call is first_calls[call.operator] and (asked or dtype == "float16") else late),
+                *(
+                    early
+                    if call is first_calls[call.operator] and (asked or dtype == "float16") and not call.needs_a5
+                    else late
+                ),
             ],
         )
         for call in CALLS
@@ -38,7 +42,8 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 
 @pytest.fixture(autouse=True)
 def _operator_exists(npu_target: Target, call: FusedCall) -> None:
-    features.require(npu_target, features.operator(call.operator), features.FUSED_KERNELS)
+    kernels = features.A5_KERNELS if call.needs_a5 else features.FUSED_KERNELS
+    features.require(npu_target, features.operator(call.operator), kernels)
 
 
 @pytest.mark.fused(smoke=True)
@@ -58,7 +63,7 @@ def test_meta_kernel(call: FusedCall, npu_dtype: torch.dtype) -> None:
         return value.to("meta") if isinstance(value, torch.Tensor) else value
 
     def described(output: Any) -> Any:
-        return map_leaves(lambda tensor: f"{tensor.dtype} {list(tensor.shape)}", output)
+        return map_leaves(lambda tensor: tensor if tensor is None else f"{tensor.dtype} {list(tensor.shape)}", output)
 
     case = call.case(npu_dtype)
     assert case.reference is not None

@@ -76,10 +76,10 @@ def problems(
     for name in destinations:
         expected, (given, values) = draw.function(destination(name, CPU)), drawn(name, seed)
         if (values.dtype, values.shape[1:]) != (expected.dtype, expected.shape):
-            yield f"{name}: the output is {values.dtype} {list(values.shape[1:])}, not {expected.dtype} {list(expected.shape)}"
+            yield f"{name}: the output is {values.dtype} {values.shape[1:]}, not {expected.dtype} {expected.shape}"
         elif (outside := ~draw.allowed(values.double())).any():
-            first = outside.nonzero()[0].tolist()
-            yield f"{name}: {int(outside.sum())} impossible values, the first {values[tuple(first)].item()} at {first[1:]}"
+            first = f"{values[outside][0].item()} at {outside.nonzero()[0, 1:].tolist()}"
+            yield f"{name}: {int(outside.sum())} values are impossible or were not written, such as {first}"
         elif values.numel() > 100:
             yield from (f"{name}: {problem}" for problem in distribution.problems(values))
         around = whole_storage(given[0]).cpu().clone()

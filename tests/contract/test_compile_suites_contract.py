@@ -52,7 +52,7 @@ import pytest
 def faulty_kernels(npu_device, monkeypatch):
     from npu_emulator.eager import fused
 
-    rms_norm = fused.npu_rms_norm
+    rms_norm = fused.KERNELS["npu_rms_norm"]
     monkeypatch.setitem(fused.KERNELS, "npu_rms_norm", lambda input, gamma, epsilon: rms_norm(input, gamma, 1e-6))
     monkeypatch.setitem(fused.KERNELS, "npu_fast_gelu_backward", lambda grad, input: grad * (1.702 * input).sigmoid())
 """

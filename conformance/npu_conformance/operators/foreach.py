@@ -91,7 +91,8 @@ class ForeachFunction:
 
     def _choices(self, parameter: Parameter, at: int, lists: _Lists, dtype: torch.dtype, gradients: bool) -> list[Any]:
         def drawn(shape: tuple[int, ...]) -> Tensor:
-            return drawn_between(*((0.1, 0.9) if dtype.is_floating_point else (1, 5)), shape, dtype)
+            low, high = (0.1, 0.9) if dtype.is_floating_point else (1, 5)
+            return drawn_between(low, high, shape, dtype)
 
         shapes = lists.shapes
         if self.name == "_foreach_mm":

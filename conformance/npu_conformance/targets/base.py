@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from npu_conformance.errors import OutsideLimits
 from npu_conformance.torch_internals.inductor import options_of_mode
 
 if TYPE_CHECKING:
@@ -166,6 +167,10 @@ class Target(abc.ABC):
     def raising_gaps(self) -> contextlib.AbstractContextManager[None]:
         """A block that raises NotEmulated if the emulator met a gap in it, whatever else happened there."""
         return contextlib.nullcontext()
+
+    def without_kernels(self) -> contextlib.AbstractContextManager[None]:
+        """A block in which operators allocate their outputs and compute nothing, so inputs need no valid values."""
+        raise OutsideLimits("only the emulator can run an operator's wrapper without its kernel")
 
     def take_gaps(self) -> list[Gap]:
         """Those since the last call."""

@@ -95,6 +95,11 @@ class EmulatorTarget(AscendTarget):
             raise
         self._raise_new_gap()
 
+    def without_kernels(self) -> contextlib.AbstractContextManager[None]:
+        from npu_emulator.eager.wrappers import without_values
+
+        return without_values()
+
     def take_gaps(self) -> list[Gap]:
         taken, self._taken = self._taken, []
         return [*taken, *_new_gaps(handled=False)]

@@ -6,6 +6,7 @@ empty kernel itself: an early return, a fallback to the CPU, or a composition of
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import os
 import warnings
@@ -48,6 +49,20 @@ def install(torch_npu: ModuleType) -> None:
             for op, on_cpu in operators:
                 for key in _dispatch_keys(op):
                     library.impl(op, _watched(op, key, on_cpu), key, with_keyset=True)
+
+
+@contextlib.contextmanager
+def without_values() -> Iterator[None]:
+    """Any wrapper may launch empty kernels in this block. Its outputs stay uninitialised."""
+    streams.drain()
+    callers_launches = native.runtime().npuEmulatorSwapLaunches(1)  # as inside a wrapper whose values are invalid
+    _expected_shapes.append([])
+    try:
+        yield
+    finally:
+        streams.drain()
+        _expected_shapes.pop()
+        native.runtime().npuEmulatorSwapLaunches(callers_launches)
 
 
 def _aten_operators() -> Iterator[tuple[OpOverload, Callable[..., Any]]]:

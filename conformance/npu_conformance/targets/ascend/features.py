@@ -13,7 +13,7 @@ from npu_conformance.targets.ascend.target import AscendTarget
 from npu_conformance.targets.base import Target
 from npu_reports.outcomes import Outcome
 
-_FIRST_A2, _ATLAS_310B = 220, range(240, 250)
+_FIRST_A2, _ATLAS_310B, _FIRST_A5 = 220, range(240, 250), 260
 KNOWN_RELEASES = "2.7.1 to 2.14.0"
 _EARLIEST = "2.7.1.post2 2.8.0.post2 2.9.0"
 _BEFORE_LAZY = "2.7.1.post10 2.8.0.post5 2.9.0.post8 2.9.1 2.10.0.post6 2.11.0.post2 2.12.0.post2"
@@ -98,6 +98,7 @@ def operator(name: str) -> Feature:
 
 PACKAGE = Feature("package", lambda wheel: True)
 FUSED_KERNELS = Feature("fused kernels of Atlas A2 and later", _is_a2_or_later)
+A5_KERNELS = Feature("kernels of Atlas A5", lambda wheel: runtime.load().utils.get_soc_version() >= _FIRST_A5)
 GRAPH_CAPTURE = Feature("graph capture", lambda wheel: hasattr(runtime.load(), "NPUGraph") and _is_a2_or_later(wheel))
 GRAPH_KEY_REUSE = Feature("reuse of graph keys", backend("ascendc").is_in)  # the two were released together
 AUTOLOAD = _with_text("autoload entry point", "__init__.py", "def _autoload")

@@ -1,8 +1,4 @@
-"""torch_npu's fused operators in plain PyTorch, under their own names and with their own parameters.
-
-Each computes in float32, or in float64 if its inputs are, and rounds its results to the operator's dtypes. Parameters
-and results that the documentation leaves open are left out. In every mask, True means masked out.
-"""
+"""Attention, for training and for inference."""
 
 import itertools
 import math
@@ -11,74 +7,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from npu_conformance.fused_references.common import softmax, widened
+
 _TOP_LEFT_CAUSAL, _BOTTOM_RIGHT_CAUSAL = 2, 3
-
-
-def _wide(x: Tensor) -> Tensor:
-    return x if x.dtype == torch.float64 else x.float()
-
-
-def _softmax(x: Tensor) -> Tensor:
-    powers = (x - x.detach().amax(-1, keepdim=True)).exp()
-    return powers / powers.sum(-1, keepdim=True)
-
-
-def npu_rms_norm(x: Tensor, gamma: Tensor, epsilon: float = 1e-6) -> tuple[Tensor, Tensor]:
-    wide = _wide(x)
-    rstd = (wide.square().mean(tuple(range(-gamma.dim(), 0)), keepdim=True) + epsilon).rsqrt()
-    return (wide * rstd * gamma).to(x.dtype), rstd
-
-
-def npu_add_rms_norm(x1: Tensor, x2: Tensor, gamma: Tensor, epsilon: float = 1e-6) -> tuple[Tensor, Tensor, Tensor]:
-    total = x1 + x2
-    return *npu_rms_norm(total, gamma, epsilon), total
-
-
-def npu_swiglu(x: Tensor, dim: int = -1) -> Tensor:
-    gate, value = _wide(x).chunk(2, dim)
-    return (gate * gate.sigmoid() * value).to(x.dtype)
-
-
-def npu_geglu(x: Tensor, dim: int = -1, approximate: int = 1, activate_left: bool = False) -> tuple[Tensor]:
-    left, right = _wide(x).chunk(2, dim)
-    gate, value = (left, right) if activate_left else (right, left)
-    if approximate:
-        step = torch.tanh(math.sqrt(2 / math.pi) * (gate + 0.044715 * gate**3))
-    else:
-        step = torch.erf(gate / math.sqrt(2))
-    # The activation is a result too, so it is rounded before the product.
-    return ((gate * (1 + step) / 2).to(x.dtype) * value.to(x.dtype),)
-
-
-def npu_rotary_mul(x: Tensor, cos: Tensor, sin: Tensor, rotary_mode: str = "half") -> Tensor:
-    wide = _wide(x)
-    if rotary_mode == "half":
-        left, right = wide.chunk(2, -1)
-        turned = torch.cat((-right, left), -1)
-    else:
-        turned = torch.stack((-wide[..., 1::2], wide[..., ::2]), -1).flatten(-2)
-    return (wide * cos + turned * sin).to(x.dtype)
-
-
-def npu_fast_gelu(x: Tensor) -> Tensor:
-    wide = _wide(x)
-    return (wide / (1 + torch.exp(-1.702 * wide))).to(x.dtype)
-
-
-def npu_scaled_masked_softmax(x: Tensor, mask: Tensor, scale: float = 1) -> Tensor:
-    """Undefined for a row that is masked out entirely."""
-    return _softmax((_wide(x) * scale).masked_fill(mask, -math.inf)).to(x.dtype)
-
-
-def npu_moe_gating_top_k_softmax(x: Tensor, k: int = 1) -> tuple[Tensor, Tensor]:
-    weights, experts = _softmax(_wide(x)).sort(-1, descending=True)
-    return weights[..., :k].to(x.dtype).contiguous(), experts[..., :k].int()
-
-
-def npu_dynamic_quant(x: Tensor, *, smooth_scales: Tensor | None = None) -> tuple[Tensor, Tensor]:
-    smoothed = _wide(x) if smooth_scales is None else _wide(x) * smooth_scales
-    scale = smoothed.abs().amax(-1) / 127
-    return (smoothed / scale[..., None]).round().to(torch.int8), scale
 
 
 def npu_fusion_attention(
@@ -154,7 +85,7 @@ def _attention(
     outputs, sums = [], []
     for number, (q, k, v) in enumerate(zip(queries, keys, values, strict=True)):
         k, v = (tensor.repeat_interleave(heads // len(tensor), 0) for tensor in (k, v))
-        scores = _wide(q) @ _wide(k).mT * scale
+        scores = widened(q) @ widened(k).mT * scale
         rows, columns = scores.shape[1:]
         if sparse_mode in (_TOP_LEFT_CAUSAL, _BOTTOM_RIGHT_CAUSAL):  # the mask that comes with these is a fixed one
             diagonal = 0 if sparse_mode == _TOP_LEFT_CAUSAL else columns - rows
@@ -163,7 +94,7 @@ def _attention(
             own = mask[number % len(mask)] if mask.dim() == 4 else mask
             scores = scores.masked_fill(own[..., :rows, :columns], -math.inf)
         # A matrix unit takes both operands in the dtype of the inputs.
-        outputs.append((_wide(_softmax(scores).to(v.dtype)) @ _wide(v)).to(query.dtype))
+        outputs.append((widened(softmax(scores).to(v.dtype)) @ widened(v)).to(query.dtype))
         sums.append(scores.logsumexp(-1, keepdim=True))
     return _joined(outputs, wanted or given), sums
 
@@ -184,3 +115,11 @@ def _joined(sequences: list[Tensor], layout: str) -> Tensor:
         return torch.cat([each.transpose(0, 1) for each in sequences])
     joined = torch.einsum(f"BNSD->{layout.replace('H', 'ND')}", torch.stack(sequences)).contiguous()
     return joined.flatten(-2) if "H" in layout else joined
+
+
+def npu_attention_update(lse: Sequence[Tensor], local_out: Sequence[Tensor], update_type: int) -> tuple[Tensor, ...]:
+    """Joins attention over several parts of the keys."""
+    sums = torch.stack(list(lse))
+    total = sums.logsumexp(0)
+    output = (widened(torch.stack(list(local_out))) * (sums - total).exp()[..., None]).sum(0)
+    return (output.to(local_out[0].dtype), total)[: 1 + update_type]

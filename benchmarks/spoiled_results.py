@@ -90,7 +90,8 @@ def spoiled_outputs(case, spoil):
         if not isinstance(leaf, torch.Tensor) or not leaf.numel() or (changed and spoil in (one_element, shifted_row)):
             return leaf
         right = leaf.detach().to_dense().resolve_conj().resolve_neg()
-        if same_values(wrong := spoil(right), right):
+        bits = right.view(torch.int64) if right.dtype == torch.uint64 else right  # uint64 has few operators
+        if same_values(wrong := spoil(bits).view(right.dtype), right):
             return leaf
         changed.append(leaf)
         return wrong

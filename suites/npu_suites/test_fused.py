@@ -34,6 +34,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         )
         for call in CALLS
         if call.trains or not marked.get("gradients")
+        if call.returns or not marked.get("meta")
         for dtype in call.dtypes
         if not asked or dtype in asked
     ]
@@ -56,6 +57,7 @@ def test_eager_gradients(npu_checker: Checker, call: FusedCall, npu_dtype: torch
     npu_checker.check([call.case(npu_dtype, gradients=True)])
 
 
+@pytest.mark.fused(meta=True)
 def test_meta_kernel(call: FusedCall, npu_dtype: torch.dtype) -> None:
     """The shapes and dtypes that a compiler is told to expect are the right ones."""
 
@@ -63,7 +65,7 @@ def test_meta_kernel(call: FusedCall, npu_dtype: torch.dtype) -> None:
         return value.to("meta") if isinstance(value, torch.Tensor) else value
 
     def described(output: Any) -> Any:
-        return map_leaves(lambda tensor: tensor if tensor is None else f"{tensor.dtype} {list(tensor.shape)}", output)
+        return map_leaves(lambda tensor: f"{tensor.dtype} {list(tensor.shape)}", output)
 
     case = call.case(npu_dtype)
     assert case.reference is not None

@@ -16,9 +16,14 @@ pytestmark = [pytest.mark.fused, standard]
 
 
 def described(output: Any) -> list[str | None]:
-    """None stands for an output that the call does not have."""
+    """None stands for an output that the call does not have. A wrapper puts an empty or a 0-d tensor in its place."""
     outputs = output if isinstance(output, (tuple, list)) else [output]
-    return [f"{each.dtype} {list(each.shape)}" if torch.is_tensor(each) and each.numel() else None for each in outputs]
+    return [
+        f"{each.dtype} {list(each.shape)}"
+        if torch.is_tensor(each) and each.numel() and (each.dim() or not number)
+        else None
+        for number, each in enumerate(outputs)
+    ]
 
 
 @pytest.mark.parametrize(

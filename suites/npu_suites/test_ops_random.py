@@ -18,7 +18,7 @@ pytestmark = [pytest.mark.ops, standard]
 
 Make = Callable[..., Tensor]
 Twice = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
-_REFERENCE_SIZE = 2**19
+_REFERENCE_SIZE = 2**18
 _LONG = 2**16 + 7
 DESTINATIONS: dict[str, Callable[[Make], Tensor]] = {
     "long rows": lambda make: make(2, _LONG),

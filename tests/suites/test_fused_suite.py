@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch.nn.attention.bias import causal_lower_right
 from torch.testing import assert_close
+from torch.utils._pytree import tree_leaves
 
 from npu_conformance import fused_references as references
 from npu_suites.helpers.fused_calls import CALLS
@@ -92,6 +93,24 @@ def test_dynamic_quant():
     assert_close(steps * scale[:, None], torch.fake_quantize_per_channel_affine(x * smooth, scale, zeros, 0, -128, 127))
 
 
+@pytest.mark.parametrize("dtype", [torch.float8_e4m3fn, torch.float8_e5m2])
+@pytest.mark.parametrize("rounded_up", [0, 1])
+def test_mx_blocks_use_the_top_of_their_dtype_and_give_the_values_back(dtype, rounded_up):
+    x = normal(5, 128) * 2.0 ** torch.randint(-9, 9, (5, 1))
+    values, scales = references.npu_dynamic_mx_quant(x, dst_type=dtype, scale_alg=rounded_up)
+    blocks, info = values.double().view(5, 4, 32), torch.finfo(dtype)
+    assert blocks.abs().amax(-1).min() >= info.max / 2
+    restored = blocks * scales.view(torch.float8_e8m0fnu).double().view(5, 4, 1)
+    assert_close(restored.view(5, 128), x, rtol=info.eps / 2 if rounded_up else 0.125, atol=x.abs().max() * 1e-5)
+
+
+def test_permuted_tokens_are_sorted_by_expert_and_come_back():
+    tokens, experts, weights = normal(7, 4), torch.randint(3, (7, 2)), normal(7, 2)
+    permuted, rows = references.npu_moe_token_permute(tokens, experts)
+    assert experts.flatten()[rows.argsort()].diff().min() >= 0
+    agree(references.npu_moe_token_unpermute(permuted, rows, weights), tokens * weights.sum(1, keepdim=True))
+
+
 FROM_BNSD = {
     "BNSD": lambda x: x,
     "BSND": lambda x: x.transpose(1, 2),
@@ -146,6 +165,13 @@ def test_attention_keeps_packed_sequences_apart():
     agree(output, attend(*tensors, seen, scale=1).transpose(0, 1))
 
 
+def test_attention_over_parts_of_the_keys_joins_to_the_whole():
+    query, key, value = heads()
+    parts = [infer(query, key[:, :, at], value[:, :, at], return_softmax_lse=True) for at in (slice(3), slice(3, 7))]
+    (joined,) = references.npu_attention_update([s.flatten() for _, s in parts], [o.view(-1, 8) for o, _ in parts], 0)
+    agree(joined.view_as(query), attend(query, key, value, scale=1))
+
+
 def test_attention_log_sum_exp():
     tensors = heads()
     _, expected = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu(*tensors, scale=1)
@@ -157,6 +183,6 @@ def test_every_call_has_a_finite_reference(call):
     """A NaN would be compared as a NaN, and would check no arithmetic."""
     args, kwargs = call.arguments(torch.float16)
     output = getattr(references, call.operator)(*args, **kwargs)
-    results = [output] if call.results is None else output
-    assert len(results) == (call.results or 1)
+    results = tree_leaves(output if call.returns else args)
+    assert len(results) == (call.results or max(len(results), 1))
     assert all(0 < result.double().abs().max() < math.inf for result in results)

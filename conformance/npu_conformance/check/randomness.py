@@ -30,7 +30,8 @@ class Distribution:
         self._sorted = np.sort(values[len(values) // 8 :])
         self._eps = torch.finfo(dtype).eps if dtype.is_floating_point else 0.0
         rounded = torch.from_numpy(self._sorted).to(dtype).double().numpy()
-        self._likeliest = np.unique(rounded, return_counts=True)[1].max() / len(rounded)
+        steps = np.flatnonzero(np.diff(rounded, prepend=-np.inf, append=np.inf))
+        self._likeliest = np.diff(steps).max() / len(rounded)
 
     def problems(self, drawn: Tensor) -> Iterator[str]:
         """Why these finite numbers, in the order in which they were drawn, do not come from this distribution."""
@@ -72,9 +73,9 @@ class Distribution:
         likeliest = min(self._likeliest + 0.02, 0.999)
         length = math.ceil(math.log(ALPHA / len(values) ** 2) / math.log(likeliest))
         hashes = _window_hashes(values, length)
-        order = np.argsort(hashes, kind="stable")
-        for at in np.flatnonzero(hashes[order][1:] == hashes[order][:-1]):
-            first, second = order[at : at + 2]
+        ordered = np.sort(hashes)
+        for repeated in ordered[1:][ordered[1:] == ordered[:-1]]:
+            first, second = np.flatnonzero(hashes == repeated)[:2]
             if np.array_equal(values[first : first + length], values[second : second + length]):
                 yield f"the {length} numbers from element {first} on are repeated from element {second} on"
                 return

@@ -1,6 +1,5 @@
 """Writes to and reads from caches. A paged cache is (blocks, tokens of a block, heads, head size)."""
 
-
 import torch
 from torch import Tensor
 

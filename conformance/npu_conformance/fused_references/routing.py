@@ -1,6 +1,5 @@
 """Routing of tokens to experts."""
 
-
 from torch import Tensor
 
 from npu_conformance.fused_references.common import softmax, widened

@@ -116,6 +116,11 @@ class Operator:
         return found
 
     @property
+    def has_options(self) -> bool:
+        """Whether it is known to have a parameter that is not a tensor."""
+        return any(each.type != "Tensor" for overload in self.overloads for each in overload)
+
+    @property
     def takes_a_number_second(self) -> bool:
         is_scalar = (len(each) > 1 and each[1].type in ("number", "Optional[number]") for each in self.overloads)
         return (self.arity == 2 and self.scalar_sides[1]) or any(is_scalar)

@@ -28,7 +28,7 @@ def all_optimizers() -> list["OptimizerForm"]:
 
 @dataclass(frozen=True)
 class OptimizerForm:
-    """An optimizer in its single, foreach or fused form."""
+    """An optimizer in its single, foreach or fused form. The single form on the CPU is the reference of each."""
 
     name: str
     form: str
@@ -43,8 +43,11 @@ class OptimizerForm:
             # Small weights, so that a step is large against their rounding.
             weights = [(torch.randn(shape) / 64).to(dtype) for shape in shapes]
             gradients = [[torch.randn(shape).to(dtype) for shape in shapes] for _ in range(_STEPS)]
-            train = partial(_train, self.info.optim_cls, {**given.kwargs, **forms})
-            cases.append(Case(given.desc, train, (weights, gradients), outputs_on_device=True))
+            train, single = (
+                partial(_train, self.info.optim_cls, {**given.kwargs, **each})
+                for each in (forms, dict.fromkeys(forms, False))
+            )
+            cases.append(Case(given.desc, train, (weights, gradients), reference=single, outputs_on_device=True))
         return cases
 
 

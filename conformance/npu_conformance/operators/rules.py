@@ -11,7 +11,7 @@ import torch
 from npu_conformance.cases import Case
 from npu_conformance.execute.inputs import CPU
 from npu_conformance.operators import canonical
-from npu_conformance.operators.families.common import tensors_in, with_tensors
+from npu_conformance.operators.families.common import operands, tensors_in, with_tensors
 from npu_conformance.operators.families.values import refilled
 
 _MOST_DISTINCT_VALUES = 4096
@@ -52,7 +52,9 @@ def _on_host(*positions: int) -> Callable[[Case], Case]:
     return change
 
 
-def _cpu_means_the_device(case: Case) -> Case:
+def _cpu_means_the_device(case: Case) -> Case | None:
+    if any(type(each) is int for each in case.args[1:2]):
+        return None  # it would be the index of a device
     return dataclasses.replace(case, args=tuple(CPU if isinstance(each, str) else each for each in case.args))
 
 
@@ -114,6 +116,20 @@ def _only_the_first_output(case: Case) -> Case | None:
         return None
     is_changed = isinstance(case.function, partial)  # a case that is derived from a sample comes here again
     return case if is_changed else dataclasses.replace(case, function=partial(_first_output, case.function))
+
+
+def _without_half_types(case: Case) -> Case | None:
+    return None if any(each.is_floating_point() and each.element_size() == 2 for each in operands(case)) else case
+
+
+def _valid_for_each_attention_kernel(case: Case) -> Case | None:
+    has_two_masks = case.kwargs.get("is_causal") and case.kwargs.get("attn_mask") is not None
+    return None if has_two_masks or case.kwargs.get("dropout_p", 0) < 0 else case
+
+
+def _with_a_bag(case: Case) -> Case | None:
+    offsets = case.kwargs.get("offsets")
+    return None if case.kwargs.get("include_last_offset") and offsets is not None and offsets.numel() < 2 else case
 
 
 def _small_factors(case: Case) -> Case:
@@ -181,7 +197,15 @@ _ROWS: list[tuple[str, Rule]] = [
         "nn.functional.linear_cross_entropy.chunked nn.functional.linear_cross_entropy.chunked_none",
         Rule(
             "in half types PyTorch picks the accumulator by the type of the device, so those are left out",
+            change_case=_without_half_types,
             dtypes=frozenset({"float32", "float64"}),
+        ),
+    ),
+    (
+        "nn.functional.scaled_dot_product_attention",
+        Rule(
+            "PyTorch's kernels disagree on whether to refuse a mask with is_causal, and a negative dropout_p",
+            change_case=_valid_for_each_attention_kernel,
         ),
     ),
     (
@@ -223,6 +247,7 @@ _ROWS: list[tuple[str, Rule]] = [
         " ".join(["special.polygamma.special_polygamma_n_0", *(f"polygamma.polygamma_n_{n}" for n in range(5))]),
         Rule("each negative integer is a pole of trigamma, where the CPU gives a rounding error", None, _off_the_poles),
     ),
+    ("nn.functional.embedding_bag", Rule("with no bag the CPU's backward kernel crashes", change_case=_with_a_bag)),
     ("lcm", Rule("a multiple that overflows has no defined result", change_case=_small_factors)),
     ("tensor_split", Rule("its indices must be on the CPU", change_case=_on_host(1))),
     (

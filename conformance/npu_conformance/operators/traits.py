@@ -71,9 +71,9 @@ _SIGNS_ITS_ZEROS = Names("neg abs positive mul div.no_rounding_mode copysign cei
 _TAKES_ANY_OPTION = Names("histc bincount combinations multinomial normal* linspace* logspace* linalg.diagonal")
 # Beside the binary functions that take a number: the positions at which PyTorch's accelerators take a 0-d CPU tensor.
 _HOST_SCALARS = {
-    Names("maximum minimum max.binary min.binary atan2 logical_and logical_or logical_xor"): (0, 1),
+    Names("maximum minimum max.binary min.binary atan2"): (0, 1),
     Names("where"): (0, 2),
-    Names("fill"): (1,),
+    Names("fill logical_and logical_or logical_xor"): (1,),
     Names("masked_fill index_put lerp addcmul"): (2,),
     Names("index_fill"): (3,),
 }

@@ -113,6 +113,7 @@ void register_operators() {
   aten->impl("empty.memory_format", &empty);
   aten->impl("empty_strided", &empty_strided);
   aten->impl("copy_", host_kernel());
+  aten->impl("addr_", host_kernel());  // addr.out recognises it by the address of an argument, which boxing changes
   // A fallback loses to a composite kernel, so claim by name each operator that has both that and a CPU kernel.
   auto& dispatcher = c10::Dispatcher::singleton();
   for (const auto& name : dispatcher.getAllOpNames()) {

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any
 
-from npu_sim.faults import compile_runtime, effects, kernel_bugs, runtime  # noqa: F401  (adds to runtime.FAULTS)
+from npu_sim.faults import call_bugs, compile_runtime, effects, kernel_bugs, runtime  # noqa: F401  (adds to runtime.FAULTS)
 from npu_sim.faults.effects import in_place, replacing
 
 
@@ -59,6 +59,7 @@ _FAULTS = (
     Fault("wrong-compiled", "generated kernels that fuse the operator give wrong values", _KERNEL, _WRONG),
     Fault("crash-compiled", "a segmentation fault in generated kernels that fuse the operator", _KERNEL, effects.crash),
     *(Fault(name, text, _OPERATOR, effect, operator) for name, text, effect, operator in kernel_bugs.EAGER),
+    *(Fault(name, text, _OPERATOR, effect, operator) for name, text, effect, operator in call_bugs.EAGER),
     *(Fault(name, text, _KERNEL, effect, operator) for name, text, effect, operator in kernel_bugs.COMPILED),
     Fault("compile-error", "every Inductor compile for the npu raises", _COMPILER, effects.fail_to_compile),
     Fault("no-kernels", "right values, but compiled code only calls eager kernels", _COMPILER, effects.fall_back),

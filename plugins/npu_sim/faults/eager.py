@@ -83,7 +83,7 @@ class _Interceptor:
         if TracingContext.try_get() is not None:  # a wrong constant, folded now, would stay in Inductor's cache
             return run()
         name = self._schema.name.removeprefix("aten::")
-        return run_through(self.faults, name, device, tensors, tensors_in(written), run)
+        return run_through(self.faults, name, device, tensors, tensors_in(written), run, given)
 
 
 def _as_tensor(value: Any, others: list[torch.Tensor]) -> Any:

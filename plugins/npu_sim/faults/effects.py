@@ -30,6 +30,7 @@ class Call:
     run: Callable[[], Any]  # does the real work, and returns its result
     fire: Callable[[], None]
     kept: list[Any] = field(default_factory=list)  # lives as long as the fault is planted
+    arguments: dict[str, Any] = field(default_factory=dict)  # of an eager operator, by name, without its defaults
 
 
 Effect = Callable[[Call], Any]

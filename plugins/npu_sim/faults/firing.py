@@ -63,6 +63,7 @@ def run_through(
     tensors: list[torch.Tensor],
     written: list[torch.Tensor],
     run: Callable[[], Any],
+    arguments: dict[str, Any] | None = None,
 ) -> Any:
     """Call `run` inside the effects of `faults`. `tensors` are all the arguments, `written` among them."""
     due = [planted for planted in faults if planted not in _thread.acting]
@@ -73,7 +74,7 @@ def run_through(
     def run_the_rest() -> Any:
         _thread.in_effect = False
         try:
-            return run_through(due[1:], name, device, tensors, written, run)
+            return run_through(due[1:], name, device, tensors, written, run, arguments)
         finally:
             _thread.in_effect = True
 
@@ -81,6 +82,7 @@ def run_through(
     before = _thread.acting
     _thread.in_effect, _thread.acting = True, before | {planted}
     try:
-        return planted.fault.effect(Call(name, device, inputs, written, run_the_rest, planted.fire, planted.kept))
+        call = Call(name, device, inputs, written, run_the_rest, planted.fire, planted.kept, arguments or {})
+        return planted.fault.effect(call)
     finally:
         _thread.in_effect, _thread.acting = False, before

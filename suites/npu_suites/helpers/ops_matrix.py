@@ -91,6 +91,10 @@ def _applies(op: Operator, subject: Subject, compiled: bool) -> bool:
         Subject.PERMUTED: op.promises_strides and not op.traits.reads_storage and (op.name in _SMOKE or not compiled),
         Subject.FORMATS: op.name in _SMOKE or op.arity == 2,
     }
+    if op.arity and subject is Subject.OPTIONS and not op.has_options:
+        return False
+    if op.arity == 1 and subject is Subject.OPERANDS and not op.takes_a_number_second:
+        return False
     needs_tensors = subject in (*_FAMILIES, Subject.RANKS, Subject.OPERANDS, Subject.PERMUTED)
     return not (op.is_factory and needs_tensors) and conditions.get(subject, True)
 

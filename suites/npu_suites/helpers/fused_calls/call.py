@@ -23,6 +23,7 @@ class FusedCall:
     results: int | None = None  # how many of a tuple's have a reference
     dtypes: tuple[str, ...] = FLOATS
     trains: bool = True
+    returns: bool = True  # or it only writes to its arguments
     needs_a5: bool = False
     compared: Callable[[Any], Any] | None = None  # maps the results of either side to what is defined and comparable
 

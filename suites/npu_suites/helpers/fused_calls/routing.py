@@ -1,5 +1,6 @@
 """Calls that route tokens to experts, and calls on caches."""
 
+from collections.abc import Callable
 from functools import partial
 
 import torch
@@ -40,15 +41,19 @@ def _updates(axes: int, dtype: torch.dtype) -> Arguments:
     return (torch.randn(shape, dtype=dtype), chosen, torch.randn(6, *shape[axes:], dtype=dtype)), {}
 
 
+def _writing(operator: str, variant: str, arguments: Callable[[torch.dtype], Arguments]) -> FusedCall:
+    return FusedCall(operator, variant, arguments, dtypes=HALVES, trains=False, returns=False)
+
+
 CALLS = [
     FusedCall("npu_moe_gating_top_k_softmax", "two_of_16", partial(_distinct_logits, (9,), 2), 2, trains=False),
     FusedCall("npu_moe_gating_top_k_softmax", "batched", partial(_distinct_logits, (3, 5), 4), 2, trains=False),
     FusedCall("npu_moe_token_permute", "two_experts", partial(_tokens_and_experts, 2), 2, ("bfloat16",)),
     FusedCall("npu_moe_token_unpermute", "weighted", partial(_permuted_tokens, 2), None, ("bfloat16",)),
     FusedCall("npu_moe_token_unpermute", "one_expert", partial(_permuted_tokens, 1), None, ("bfloat16",)),
-    FusedCall("npu_scatter_pa_kv_cache", "Norm", partial(_tokens_for_a_cache, "Norm"), None, HALVES, False),
-    FusedCall("npu_scatter_pa_kv_cache", "PA_NZ", partial(_tokens_for_a_cache, "PA_NZ"), None, HALVES, False),
-    FusedCall("npu_gather_pa_kv_cache", "two_sequences", _sequences_in_a_cache, None, HALVES, False),
+    _writing("npu_scatter_pa_kv_cache", "Norm", partial(_tokens_for_a_cache, "Norm")),
+    _writing("npu_scatter_pa_kv_cache", "PA_NZ", partial(_tokens_for_a_cache, "PA_NZ")),
+    _writing("npu_gather_pa_kv_cache", "two_sequences", _sequences_in_a_cache),
     FusedCall("npu_scatter_nd_update_", "rows", partial(_updates, 1), trains=False),
     FusedCall("npu_scatter_nd_update_", "two_axes", partial(_updates, 2), trains=False),
 ]

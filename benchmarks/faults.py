@@ -17,6 +17,7 @@ from npu_sim.faults import CATALOGUE, Site
 
 # Where the ATen operator has another name in op_db.
 OPERATORS = {"tanh_backward": "tanh", "_softmax": "softmax", "_to_copy": "bfloat16"}
+OPERATORS |= {"softplus": "nn.functional.softplus", "native_layer_norm_backward": "nn.functional.layer_norm"}
 SUBJECTS = {
     "copy-into-neg copy-from-conj copy-from-zeros": ["device_copies::*lazy*", "device_copies::*zeros*"],
     "copy-offset copy-switches-card": ["device_copies::test_copy", "device_copies::*between_cards"],
@@ -40,6 +41,10 @@ SUBJECTS = {
     "stale-replay": ["graphs::test_new_inputs*"],
     "gelu-formula": ["compile_switches::test_gelu*"],
     "cached-constants": ["compile_cache::*same_process"],
+    "long-list": ["ops_foreach::test_eager[_foreach_add-*]"],
+    "missed-overflow": ["ops_optimizers::test_grad_scaler*"],
+    "repeated-index masked-row": ["ops_model_inputs::*[index_add-*]", "ops_model_inputs::*masked_rows-*]"],
+    "random-long-row random-repeats random-tail random-scale random-zero-tile": ["ops_random::test_eager[*-float32]"],
     "compile-error no-kernels": ["ops::test_compiled[tanh-float32-*]"],
     "dead-card": ["ops::test_eager[tanh-float32]"],
     "crash hang hang-gil leak poison poison-silent": ["ops::test_eager[tanh-float32]"],

@@ -139,14 +139,14 @@ def test_eager_error_types(npu_target: Target, npu_device: torch.device, samples
 
 @standard
 @pytest.mark.ops(subject=Subject.OTHER_GRADIENTS)
-def test_eager_varied_gradients(npu_checker: Checker, samples: Samples) -> None:
+def test_eager_gradient_options(npu_checker: Checker, samples: Samples) -> None:
     """Gradients are right with other options, in other ranks and for empty operands."""
     npu_checker.check(some(samples.differentiable_arguments.for_gradients()))
 
 
 @standard
 @pytest.mark.ops(subject=Subject.OTHER_GRADIENTS)
-def test_eager_some_gradients(npu_checker: Checker, samples: Samples) -> None:
+def test_eager_gradient_subsets(npu_checker: Checker, samples: Samples) -> None:
     """Gradients are right when only some of the operands require them, as with frozen weights."""
     npu_checker.check(some(samples.differentiable_arguments.with_some_gradients()))
 

@@ -1,4 +1,4 @@
-"""How many operators of op_db a run checked, and why it did not check the rest."""
+"""How many operators of the `ops` suite a run checked, and why it did not check the rest."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field

@@ -96,3 +96,24 @@ def run(module_lab):
 @each(CATCHES)
 def test_fault_is_caught(run, catch):
     assert_caught(run, catch)
+
+
+MISREAD_FORMAT = """
+import contextlib, pytest
+from npu_conformance import formats
+
+@pytest.fixture(autouse=True)
+def a_device_that_misreads_nz(monkeypatch):
+    monkeypatch.setattr(formats, "limit", lambda: None)
+    monkeypatch.setattr(formats, "allowed", contextlib.nullcontext)
+    monkeypatch.setattr(formats, "cast", lambda x, name: x.flip(-1) if name == "FRACTAL_NZ" else x)
+"""
+
+
+def test_a_misread_private_format_is_caught(lab):
+    """The simulator has no such format, so the cast itself is made wrong."""
+    lab.write(MISREAD_FORMAT, "misread.py")
+    name = "test_eager_private_formats[mm-float32]"
+    options = "-p", "misread", "-n0", "--npu-target=sim", "--npu-level=standard"
+    result = lab.pytest(*options, "--pyargs", f"npu_suites.test_ops::{name}").results[name]
+    assert (result.outcome, "in FRACTAL_NZ" in result.message) == ("wrong-eager", True)

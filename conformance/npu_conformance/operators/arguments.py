@@ -81,7 +81,7 @@ class Arguments:
         """A few of the options, ranks and empty operands. With ties or repeated writes a gradient has no one value."""
         if self._op.rule.breaks_ties or self._op.traits.unique_indices:
             return []
-        families = (self.options(), self.ranks(), self.degenerate())
+        families = (self.options(), self.ranks(), [case for case in self.degenerate() if "out" not in case.kwargs])
         return [case for family in families for case in evenly(family, self._limit // 2)]
 
     def with_some_gradients(self) -> list[Case]:

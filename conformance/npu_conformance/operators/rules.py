@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -111,11 +111,16 @@ def _first_output(function: Callable[..., Any], *args: Any, **kwargs: Any) -> An
     return function(*args, **kwargs)[0]
 
 
+@cache  # the cases of an operator must keep one function between them
+def _with_one_output(function: Callable[..., Any]) -> Callable[..., Any]:
+    return partial(_first_output, function)
+
+
 def _only_the_first_output(case: Case) -> Case | None:
     if "out" in case.kwargs:
         return None
     is_changed = isinstance(case.function, partial)  # a case that is derived from a sample comes here again
-    return case if is_changed else dataclasses.replace(case, function=partial(_first_output, case.function))
+    return case if is_changed else dataclasses.replace(case, function=_with_one_output(case.function))
 
 
 def _without_half_types(case: Case) -> Case | None:
@@ -248,6 +253,13 @@ _ROWS: list[tuple[str, Rule]] = [
         Rule("each negative integer is a pole of trigamma, where the CPU gives a rounding error", None, _off_the_poles),
     ),
     ("nn.functional.embedding_bag", Rule("with no bag the CPU's backward kernel crashes", change_case=_with_a_bag)),
+    (
+        "nn.functional.pdist",
+        Rule(
+            "with no row the CPU's backward kernel crashes",
+            change_case=lambda case: None if case.args[0].requires_grad and case.args[0].shape[:1] == (0,) else case,
+        ),
+    ),
     ("lcm", Rule("a multiple that overflows has no defined result", change_case=_small_factors)),
     ("tensor_split", Rule("its indices must be on the CPU", change_case=_on_host(1))),
     (

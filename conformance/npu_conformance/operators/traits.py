@@ -29,8 +29,8 @@ _FIXED_VALUES = Names(
 )
 # Internal entry points trust their caller to have checked shapes, and write out of bounds. Public ones cover them.
 _TRUSTS_ITS_CALLER = Names("_[a-z]* native_* grid_sampler_*")
-# The CPU's kernel reads or writes out of bounds when an operand is empty, or has other batch axes than the rest.
-_MISREADS_ODD_SHAPES = Names("lu_unpack linalg.ldl_solve linalg.lstsq*")
+# The CPU's kernel reads or writes out of bounds when an operand is empty, or does not fit the shapes of the rest.
+_MISREADS_ODD_SHAPES = Names("lu_unpack linalg.ldl_solve linalg.lstsq* F.ctc_loss")
 # Their result depends on how the input lies in memory.
 _READS_STORAGE = Names("as_strided* resize_ resize_as_")
 # In place, these change a tensor's shape, which Dynamo refuses to do to an input.

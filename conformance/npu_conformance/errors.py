@@ -3,7 +3,7 @@
 import contextlib
 import difflib
 import unittest
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 from npu_reports.outcomes import Outcome
 
@@ -28,14 +28,16 @@ class CaseRaised(Exception):
     """The code of a case raised the exception that is the cause of this one. The harness's own are never wrapped."""
 
 
-@contextlib.contextmanager
-def case_code() -> Iterator[None]:
-    try:
-        yield
-    except CheckFailed:
-        raise
-    except Exception as error:
-        raise CaseRaised from error
+class _CaseCode(contextlib.AbstractContextManager[None]):
+    """Not a generator, whose frame would form a cycle with the error and keep the caller's tensors alive."""
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, Exception) and not isinstance(error, CheckFailed):
+            raise CaseRaised from error
+
+
+def case_code() -> contextlib.AbstractContextManager[None]:
+    return _CaseCode()
 
 
 class TimedOut(BaseException):

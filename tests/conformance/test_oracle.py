@@ -250,3 +250,11 @@ def test_a_narrow_lstm_runs_step_by_step_on_every_host():
     assert {"sigmoid", "tanh"} <= operators(torch.bfloat16)
     assert torch.backends.mkldnn.enabled
     assert ("mkldnn_rnn_layer" in operators(torch.float32)) == torch.backends.mkldnn.is_available()
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_the_largest_number_of_the_dtype_is_a_right_answer_and_hides_no_other_element(verdict, dtype):
+    x = with_element(torch.randn(64), 3, -math.inf).to(dtype)
+    assert verdict(torch.nan_to_num, torch.nan_to_num, x) == "pass"
+    assert verdict(lambda x: x.nan_to_num(neginf=-1000), torch.nan_to_num, x) == "wrong-eager"
+    assert verdict(lambda x: with_element(x.nan_to_num(), 9, 50), torch.nan_to_num, x) == "wrong-eager"

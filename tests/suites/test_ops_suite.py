@@ -106,6 +106,7 @@ from npu_conformance import formats
 def a_device_that_misreads_nz(monkeypatch):
     monkeypatch.setattr(formats, "limit", lambda: None)
     monkeypatch.setattr(formats, "allowed", contextlib.nullcontext)
+    monkeypatch.setattr(formats, "format_of", lambda x: "FRACTAL_NZ")
     monkeypatch.setattr(formats, "cast", lambda x, name: x.flip(-1) if name == "FRACTAL_NZ" else x)
 """
 

@@ -143,7 +143,9 @@ class Arguments:
 
     def _writing(self, base: Case) -> Iterator[Case]:
         if forms.has_tensor_first(base) and not self._op.rule.compare_instead:
-            yield from [forms.written_in_place(base, self._op.in_place)] if self._op.in_place else ()
+            # In place, a few of the CPU's kernels resize a destination that other devices refuse.
+            fits = self._op.traits.is_view or all(each.shape == base.args[0].shape for each in cpu_outputs(base) or ())
+            yield from [forms.written_in_place(base, self._op.in_place)] if self._op.in_place and fits else ()
             yield from itertools.islice(forms.into_out(base), 1) if self._op.has_out else ()
 
     def _bad_writes(self) -> Iterator[Case]:

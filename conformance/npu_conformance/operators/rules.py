@@ -53,8 +53,8 @@ def _on_host(*positions: int) -> Callable[[Case], Case]:
 
 
 def _cpu_means_the_device(case: Case) -> Case | None:
-    if any(type(each) is int for each in case.args[1:2]):
-        return None  # it would be the index of a device
+    if any(type(each) in (int, float) for each in case.args[1:2]):
+        return None  # a number is taken for the index of a device, or for a tensor on the CPU
     return dataclasses.replace(case, args=tuple(CPU if isinstance(each, str) else each for each in case.args))
 
 
@@ -128,8 +128,30 @@ def _without_half_types(case: Case) -> Case | None:
 
 
 def _valid_for_each_attention_kernel(case: Case) -> Case | None:
-    has_two_masks = case.kwargs.get("is_causal") and case.kwargs.get("attn_mask") is not None
-    return None if has_two_masks or case.kwargs.get("dropout_p", 0) < 0 else case
+    mask, inputs = case.kwargs.get("attn_mask"), tensors_in(case.args[:3])
+    has_bad_mask = isinstance(mask, torch.Tensor) and (case.kwargs.get("is_causal") or mask.dim() < 2)
+    is_empty_and_broadcast = not all(map(torch.numel, inputs)) and len({each.shape[:-2] for each in inputs}) > 1
+    return None if has_bad_mask or is_empty_and_broadcast or case.kwargs.get("dropout_p", 0) < 0 else case
+
+
+def _with_a_bias_like_the_input(case: Case) -> Case | None:
+    every = operands(case)
+    return case if all(bias.dtype == every[0].dtype for bias in every[2:]) else None
+
+
+def _with_the_right_output_size(case: Case) -> Case | None:
+    repeats, size = case.kwargs.get("repeats"), case.kwargs.get("output_size")
+    return None if size and isinstance(repeats, torch.Tensor) and not repeats.numel() else case
+
+
+def _of_several_variables(case: Case) -> Case | None:
+    is_one_variable = case.args[0].dim() < 2 or len(case.args[0]) == 1
+    return None if is_one_variable and case.args[0].requires_grad else case
+
+
+def _along_an_axis_that_exists(case: Case) -> Case | None:
+    rank, axes = case.args[0].dim(), [*case.args[1:2], case.kwargs.get("dim")]
+    return None if any(isinstance(axis, int) and not -rank <= axis < rank for axis in axes) else _dense_out(case)
 
 
 def _with_a_bag(case: Case) -> Case | None:
@@ -209,10 +231,20 @@ _ROWS: list[tuple[str, Rule]] = [
     (
         "nn.functional.scaled_dot_product_attention",
         Rule(
-            "PyTorch's kernels disagree on whether to refuse a mask with is_causal, and a negative dropout_p",
+            "PyTorch's kernels disagree on a mask with is_causal or of rank below 2, on a negative dropout_p, and on "
+            "empty inputs that broadcast",
             change_case=_valid_for_each_attention_kernel,
         ),
     ),
+    (
+        " ".join(f"nn.functional.conv{kind}{rank}d" for kind in ("", "_transpose") for rank in (1, 2, 3)),
+        Rule("only some of the CPU's kernels take a bias of another dtype", change_case=_with_a_bias_like_the_input),
+    ),
+    (
+        "repeat_interleave",
+        Rule("with no repeats the CPU ignores a wrong output_size", change_case=_with_the_right_output_size),
+    ),
+    ("corrcoef", Rule("for one variable it is 1, and its gradient only rounding", change_case=_of_several_variables)),
     (
         "linalg.lu lu_unpack",
         Rule(
@@ -220,7 +252,14 @@ _ROWS: list[tuple[str, Rule]] = [
         ),
     ),
     (
-        "narrow_copy nn.functional.avg_pool3d",
+        "narrow_copy",
+        Rule(
+            "the CPU has a kernel of its own, which ignores the strides of out= and has another error for a bad axis",
+            change_case=_along_an_axis_that_exists,
+        ),
+    ),
+    (
+        "nn.functional.avg_pool3d",
         Rule("the CPU ignores the strides of out=, so there is no reference", change_case=_dense_out),
     ),
     (

@@ -1,7 +1,8 @@
 """Computes the expected results of a case on the CPU."""
 
 import dataclasses
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any
 
@@ -54,6 +55,7 @@ class CpuReference:
         self.random, self._is_repeatable = False, False
         random_state = torch.get_rng_state()
         result, error = self._run(wide=False)
+        self._tested_dtypes = {key: value.dtype for key, value in result.values.items()} if result else {}
         if not torch.equal(random_state, torch.get_rng_state()):
             self._found_random()
         reference, reference_error = (result, None) if self.random else self._run(wide=True, calls=self.custom_calls)
@@ -172,6 +174,8 @@ class CpuReference:
             [outputs] = run_cases([self.case], Placement(CPU, wide, perturb), run, case_code)
         except CaseRaised as raised:
             return None, raised.__cause__
+        if wide:
+            outputs.values.update(_with_tested_limits(outputs.values, self._tested_dtypes))
         return (None, outputs.compare_error) if outputs.compare_error else (outputs, None)
 
     def _narrowed(self, reference: Outputs) -> Outputs:
@@ -184,6 +188,18 @@ class CpuReference:
 
         metadata = {name: narrow(item) for name, item in reference.metadata.items()}
         return Outputs(metadata, {key: narrow(item) for key, item in reference.values.items()}, reference.numbers)
+
+
+def _with_tested_limits(
+    wide: dict[ValueKey, torch.Tensor], tested_dtypes: dict[ValueKey, torch.dtype]
+) -> Iterator[tuple[ValueKey, torch.Tensor]]:
+    """The largest float64, as from `nan_to_num` or a mask of `finfo(x.dtype).min`, stands for the tested dtype's."""
+    for key, dtype in tested_dtypes.items():
+        values = wide.get(key)
+        if values is not None and values.dtype == torch.float64 and dtype.is_floating_point:
+            is_limit = values.abs() == sys.float_info.max
+            if is_limit.any():
+                yield key, torch.where(is_limit, values.sign() * torch.finfo(dtype).max, values)
 
 
 def _is_repeated(first: Outputs, second: Outputs) -> bool:

@@ -69,8 +69,10 @@ static int convert(Description **from, Buffer **source, Description **to, Buffer
     size_t bytes = to[0]->width;
     for (int64_t i = 0; i < product(to[0], 0); i++) {
         int64_t read = position(from[0], i), write = position(to[0], i);
-        if (read < 0 || write < 0)
-            return not_emulated("compute in a private format", "a conversion of this format and rank");
+        if (read < 0 || write < 0) {
+            not_emulated("compute in a private format", "a conversion of this format and rank");
+            return 0; /* an error in the task queue would end the use of the card */
+        }
         if ((read + 1) * bytes > source[0]->bytes || (write + 1) * bytes > target[0]->bytes)
             return fail(E_BAD_TENSOR, "emulator: Identity would go past the end of a buffer");
         memcpy(target[0]->data + write * bytes, source[0]->data + read * bytes, bytes);

@@ -99,7 +99,7 @@ KERNEL(aclnnInplaceFillScalar, NULL, value, Tensor *to, Scalar *value)
 /* A copy out of a conjugated view ends with this, given the real part of `to` itself. So only `imaginary` moves. */
 int aclnnComplexGetWorkspaceSize(Tensor *real, Tensor *imaginary, Tensor *to, uint64_t *workspace, Job **job) {
     *job = NULL;
-    if (!real || !to || real->data != to->data) return plan_empty_kernel("aclnnComplex");
+    if (!real || !to || !to->data || real->data != to->data) return plan_empty_kernel("aclnnComplex");
     Tensor second_halves = *real;
     second_halves.data += width(real->dtype);
     return plan(&second_halves, imaginary, NULL, workspace, job);

@@ -107,6 +107,8 @@ class CpuCall:
         if place.numel() == value.numel():
             write_values(place, value.reshape(place.shape))
         # Autograd sums a gradient over the axes that its input was broadcast along, unless the kernel has done so.
+        elif self._is_backward and not value.numel():
+            place.zero_()
         elif self._is_backward and _expands_to(place, value):
             write_values(place, value.sum_to_size(place.shape))
         elif self._is_backward and _expands_to(value, place):

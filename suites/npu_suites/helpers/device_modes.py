@@ -33,9 +33,29 @@ def deterministic_mode() -> Iterator[None]:
         torch.use_deterministic_algorithms(before[0], warn_only=before[1])
 
 
-def _call_in_format(function: Callable[..., Any], name: str, count: int, /, *args: Any, **kwargs: Any) -> Any:
-    cast = [formats.cast(each, name) if _fits(each, name) else each for each in args[:count]]
-    return function(*cast, *args[count:], **kwargs)
+def _call_on_copies(
+    copy: Callable[[torch.Tensor, str], torch.Tensor],
+    function: Callable[..., Any],
+    name: str,
+    count: int,
+    /,
+    *args: Any,
+    **kwargs: Any,
+) -> Any:
+    copies = [copy(each, name) if _fits(each, name) else each for each in args[:count]]
+    return function(*copies, *args[count:], **kwargs)
+
+
+def _dense_copy(tensor: torch.Tensor, name: str) -> torch.Tensor:
+    return tensor.clone(memory_format=torch.contiguous_format)
+
+
+def _copy_in_format(tensor: torch.Tensor, name: str) -> torch.Tensor:
+    """A format applies to the shape of the storage. An input is a view of a flat one, so it is copied first."""
+    cast = formats.cast(_dense_copy(tensor, name), name)
+    if formats.format_of(cast) != name:
+        pytest.skip(f"torch_npu does not hold this dtype in {name}")
+    return cast
 
 
 def _fits(value: Any, name: str) -> bool:
@@ -48,8 +68,8 @@ def in_private_formats(cases: list[Case]) -> list[Case]:
         dataclasses.replace(
             case,
             name=f"{case.name}, {'the first operand' if count == 1 else 'each operand'} in {name}",
-            function=partial(_call_in_format, case.function, name, count),
-            reference=case.function,
+            function=partial(_call_on_copies, _copy_in_format, case.function, name, count),
+            reference=partial(_call_on_copies, _dense_copy, case.function, name, count),
         )
         for case in cases
         for name in _RANKS

@@ -81,7 +81,7 @@ def cpu_result(case: Case) -> list[Tensor] | BaseException | None:
                 with case_code():
                     torch.autograd.backward(roots, [torch.zeros_like(root) for root in roots])
     except CaseRaised as raised:
-        return raised.__cause__
+        return raised.__cause__ and raised.__cause__.with_traceback(None)  # its frames would keep tensors alive
     return [output.detach() for output in outputs]
 
 

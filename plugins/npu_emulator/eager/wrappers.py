@@ -114,6 +114,8 @@ def _watched(op: OpOverload, key: str, on_cpu: Callable[..., Any]) -> Callable[.
                 if op is torch.ops.aten.bincount.default:
                     return _without_the_wrapper(cpu, args[0].device)
                 result = call_wrapper(keys, args, kwargs, cpu.data_dependent_shapes())
+                if op is torch.ops.aten.fill_.Scalar:  # csrc/kernels.c takes any number, and CANN may not
+                    cpu.raise_if_it_failed()
                 if not swap_launches(0):
                     return result
                 if isinstance(cpu.result, bool):  # equal reads its answer back from an empty kernel

@@ -40,8 +40,9 @@ def run_unreported(item: pytest.Item, next_item: Callable[[], pytest.Item | None
     return runtestprotocol(item, log=False, nextitem=cast(pytest.Item, _LazyNextItem(next_item)))
 
 
-def forget_last_failure() -> None:
-    """pytest keeps it for post-mortems, and its frames keep the test's tensors."""
+def forget_last_failure(item: pytest.Item | None) -> None:
+    """pytest keeps it for post-mortems, and so does pytest-rerunfailures. Its frames keep the test's tensors."""
+    getattr(item, "_rerun_condition_excinfos", {}).clear()
     for name in ("last_type", "last_value", "last_traceback", "last_exc"):
         if hasattr(sys, name):
             delattr(sys, name)

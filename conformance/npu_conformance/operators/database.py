@@ -104,7 +104,7 @@ class Operator:
     @functools.cached_property
     def overloads(self) -> list[list[Parameter]]:
         """From the schemas of the ATen operator, and from the signature if the function is written in Python."""
-        aten_name = self.info.aten_name or self.info.name.removeprefix("nn.functional.").replace(".", "_")
+        aten_name = (self.info.aten_name or self.info.name).removeprefix("nn.functional.").replace(".", "_")
         found = list(overloads_of(aten_name))
         public: Any = torch
         for name in self.info.name.split("."):

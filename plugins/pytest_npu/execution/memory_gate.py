@@ -62,7 +62,7 @@ class _ProcessLease:
             return
         lease, self.lease, self.demands = self.lease, None, []
         try:
-            forget_last_failure()
+            forget_last_failure(self.item)
             gc.collect()
             if context := current_or_none():
                 with contextlib.suppress(RuntimeError):  # the health probe reports a lost device

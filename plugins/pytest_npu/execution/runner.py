@@ -111,6 +111,8 @@ class ItemRunner:
             self._retry(item, next_item, result)
         elif result.outcome is Outcome.PASS and not item.stash.get(KEEPS_MEMORY, False) and self._growth_since(before):
             result, reports = self._check_leak(item, next_item, result) or (result, reports)
+        if result.outcome is not Outcome.PASS and not self.device_lost:
+            self._growth_since(before)  # tensors that wait for the garbage collector would hide the next test's leak
         if self._context.config.shared and not self.device_lost:
             self._context.target.empty_cache()  # other workers on the card cannot use cached memory
         return result, reports
@@ -139,7 +141,7 @@ class ItemRunner:
         if result.xfail and self._gave_up and not result.cases:
             result.observed = Outcome.SKIPPED
         if not item.config.getoption("usepdb"):
-            forget_last_failure()
+            forget_last_failure(item)
 
         self._check_health(result)
         self._skip_if_not_emulated(item, result)

@@ -25,6 +25,7 @@ from npu_conformance.operators import all_modules, all_operators
 from npu_conformance.oracle.judge import Oracle
 from npu_conformance.oracle.probes import as_array, root_mean_square
 from npu_conformance.oracle.reference import CpuReference, same_values
+from npu_conformance.oracle.tolerance import Tolerance
 from npu_conformance.utils.trees import map_leaves
 from npu_reports.journal import read_journal
 from npu_suites.helpers.compile_patterns import PATTERNS
@@ -143,6 +144,10 @@ def why_a_tensor_passes(cpu_ref, key, wrong):
         return "a change of 8 ULP in the inputs does as much"
     if change.max() <= 2 * torch.finfo(torch.float32).eps * probes.inner_rounding[key].max():
         return "rounding at each step of PyTorch's decomposition does as much"
+    rules = Tolerance(cpu_ref, "default", frozenset()).rules(key, wrong)
+    other_side = next(rule for rule in rules if not rule.problem(wrong)).other_side
+    if other_side is not None and np.isfinite(other_side[change > 0]).all():
+        return "the element is near a jump, and the change is no larger than the jump"
     return "UNEXPLAINED"
 
 
@@ -202,6 +207,9 @@ def summarise(run):
                 passed[said, spoil].append(result.id.partition("[")[2][:-1])
     for spoil, count in {**counts, "all": sum(counts.values(), Counter())}.items():
         print(f"{spoil:12} {count['fails']:6} of {count.total():6} fail ({count['fails'] / count.total():.2%})")
+    every = sum(counts.values(), Counter())
+    wrong = every.total() - every[NO_VALUE] - every[ALSO_RIGHT]
+    print(f"Of the {wrong} that are wrong results, {every['fails'] / wrong:.2%} fail")
     for (why, spoil), names in sorted(passed.items()):
         print(f"{len(names):5} {spoil}: {why}: {', '.join(sorted(set(names))[:6])}")
     gross = {why for why, spoil in passed if spoil in GROSS} - {NO_VALUE, ALSO_RIGHT, IS_ZERO}

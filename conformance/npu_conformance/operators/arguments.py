@@ -61,8 +61,10 @@ class Arguments:
             # Each setting meets a third of the shapes.
             settings = self._settings(base)[number % min(len(chosen), 3) :: min(len(chosen), 3)]
             with_limits += self._valid(options.with_settings(base, [setting]) for setting in settings)
-        written = self._valid(case for base in evenly(small, 4) for case in self._writing(base))
-        return [*evenly(alone, self._limit), *evenly(with_limits, self._limit), *written]
+        # One value may be lost in rounding, as ndtr(-8) is. A sample beside it shows that zeros would not pass.
+        sample = self._valid(self._tensor_bases[-1:]) if alone else []
+        written = self._valid(case for base in (*evenly(small, 4), *sample) for case in self._writing(base))
+        return [*evenly(alone, self._limit), *evenly(with_limits, self._limit), *written, *sample]
 
     def operands(self) -> list[Case]:
         """Each operand in another dtype, 0-d, on the CPU and as a number. Then numbers that differ only in type."""

@@ -69,6 +69,16 @@ def npu_scatter_pa_kv_cache(
 
 
 @kernel
+def npu_scatter_pa_kv_cache_functional(
+    key: Tensor, value: Tensor, key_cache: Tensor, value_cache: Tensor, slot_mapping: Tensor, cache_mode: str | None
+) -> tuple[Tensor, Tensor]:
+    """What the wheel turns the other form into, under torch.compile."""
+    caches = key_cache.clone(), value_cache.clone()
+    npu_scatter_pa_kv_cache(key, value, *caches, slot_mapping, cache_mode)
+    return caches
+
+
+@kernel
 def npu_gather_pa_kv_cache(
     key_cache: Tensor, value_cache: Tensor, block_tables: Tensor, seq_lens: Tensor, key: Tensor, value: Tensor
 ) -> None:

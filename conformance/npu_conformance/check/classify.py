@@ -3,7 +3,7 @@
 import enum
 import traceback
 
-from npu_conformance.errors import CheckFailed, NotEmulated, TimedOut
+from npu_conformance.errors import CheckFailed, OutsideLimits, TimedOut
 from npu_conformance.targets import Target
 from npu_conformance.torch_internals.dynamo import why_not_compiled
 from npu_reports.outcomes import Outcome
@@ -20,7 +20,7 @@ class Side(enum.Enum):
 def classify(error: BaseException, side: Side, target: Target) -> Outcome:
     if isinstance(error, CheckFailed):
         return error.outcome
-    if isinstance(error, NotEmulated):
+    if isinstance(error, OutsideLimits):
         return Outcome.SKIPPED
     if isinstance(error, TimedOut):
         return Outcome.TIMEOUT

@@ -10,7 +10,7 @@ from typing import Any
 import pytest
 import torch
 
-from npu_conformance import Case, formats
+from npu_conformance import Case, OutsideLimits, formats
 
 _RANKS = {"FRACTAL_NZ": (2, 3, 4), "NC1HWC0": (4,)}
 
@@ -43,7 +43,12 @@ def _call_on_copies(
     **kwargs: Any,
 ) -> Any:
     copies = [copy(each, name) if _fits(each, name) else each for each in args[:count]]
-    return function(*copies, *args[count:], **kwargs)
+    try:
+        return function(*copies, *args[count:], **kwargs)
+    except RuntimeError as error:
+        if formats.is_refusal(error):
+            raise OutsideLimits("torch_npu takes only base formats for this operator") from None
+        raise
 
 
 def _dense_copy(tensor: torch.Tensor, name: str) -> torch.Tensor:
@@ -54,7 +59,7 @@ def _copy_in_format(tensor: torch.Tensor, name: str) -> torch.Tensor:
     """A format applies to the shape of the storage. An input is a view of a flat one, so it is copied first."""
     cast = formats.cast(_dense_copy(tensor, name), name)
     if formats.format_of(cast) != name:
-        pytest.skip(f"torch_npu does not hold this dtype in {name}")
+        raise OutsideLimits(f"a tensor of {tensor.dtype} on {tensor.device.type} cannot be held in {name}")
     return cast
 
 

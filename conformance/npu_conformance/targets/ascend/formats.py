@@ -57,6 +57,11 @@ def format_of(tensor: torch.Tensor) -> str:
     return "base" if number in _BASE_FORMATS else names.get(number, str(number))
 
 
+def is_refusal(error: Exception) -> bool:
+    """Whether torch_npu says that an operator takes only base formats, which is a declared limit."""
+    return "not support internal format" in str(error)
+
+
 def is_private(tensor: torch.Tensor) -> bool:
     return bool(_torch_npu()) and tensor.device.type == "npu" and format_of(tensor) != "base"
 

@@ -37,7 +37,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         return
     settings = npu_settings(metafunc.config)
     every_dtype = settings.dtypes or settings.reaches("full") or not compiles(metafunc)
-    parameters = [
+    parameters = [  # Dynamo declines to trace random_
         pytest.param(
             draw,
             getattr(torch, dtype),
@@ -46,7 +46,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         )
         for draw in DRAWS
         for dtype in draw.dtypes[: None if every_dtype or draw.operator in _COMPILED_IN_EACH_DTYPE else 1]
-        if not settings.dtypes or dtype in settings.dtypes
+        if (not settings.dtypes or dtype in settings.dtypes) and not (compiles(metafunc) and draw.operator == "random")
     ]
     parametrize_with_dtype(metafunc, "draw", parameters)
 

@@ -258,3 +258,13 @@ def test_the_largest_number_of_the_dtype_is_a_right_answer_and_hides_no_other_el
     assert verdict(torch.nan_to_num, torch.nan_to_num, x) == "pass"
     assert verdict(lambda x: x.nan_to_num(neginf=-1000), torch.nan_to_num, x) == "wrong-eager"
     assert verdict(lambda x: with_element(x.nan_to_num(), 9, 50), torch.nan_to_num, x) == "wrong-eager"
+
+
+def test_a_destination_that_the_cpu_leaves_as_it_was_may_get_the_more_exact_value(verdict):
+    def cancelled(x, out):
+        out.copy_((1 + x) - 1)
+
+    def exact(x, out):
+        out.copy_((1 + x.double()) - 1)
+
+    assert verdict(exact, cancelled, torch.tensor([2.0**-30]), torch.zeros(1)) == "pass"

@@ -71,7 +71,7 @@ class Oracle:
             into.mismatches.append(
                 Mismatch(f"{key}: {problem}", element, rule.meets_mixed(actual), same, None, key, rule)
             )
-        elif rule.bound is not None:
+        elif rule.bound is not None and key not in self.cpu_ref.unchanged_inputs:
             self._judge_the_rule(key, rule, into)
 
     def _judge_the_rule(self, key: ValueKey, rule: Rule, into: Comparison) -> None:

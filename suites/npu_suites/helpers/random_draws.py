@@ -55,6 +55,10 @@ def _categories(x: Tensor, count: int, replacement: bool) -> Tensor:
     return torch.multinomial(weights, count, replacement)
 
 
+def _one_from_each_row(x: Tensor) -> Tensor:
+    return _categories(x, 1, False).view(x.shape)
+
+
 def _pair_without_replacement(x: Tensor) -> Tensor:
     first, second = _categories(x, 2, False).unbind(1)
     return (10 * first + second).view(x.shape)
@@ -106,7 +110,8 @@ DRAWS = [
     Draw("poisson", "low_rate", lambda x: torch.poisson(_full(x, 2.5)), _whole(0, 30), _FLOAT32),
     Draw("poisson", "high_rate", lambda x: torch.poisson(_full(x, 300)), _whole(150, 470), _FLOAT32),
     Draw("binomial", "new", lambda x: torch.binomial(_full(x, 9), _full(x, 0.25)), _whole(0, 10), _FLOAT32),
-    Draw("multinomial", "one_each", lambda x: _categories(x, 1, False).view(x.shape), _one_of(*_LIKELY)),
+    # PyTorch divides each weight by exponential noise. In float16 that can be 0 / 0, which picks a weight of 0.
+    Draw("multinomial", "one_each", _one_from_each_row, _one_of(*_LIKELY), ("float32", "bfloat16")),
     Draw("multinomial", "replacement", _many_from_one_row, _one_of(*_LIKELY), _FLOAT32),
     Draw("multinomial", "no_replacement", _pair_without_replacement, _PAIRS, _FLOAT32),
     Draw(_DROPOUT, "new", lambda x: F.dropout(_full(x, 3), 0.25), _between(0, 4.1)),

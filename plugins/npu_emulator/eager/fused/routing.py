@@ -91,6 +91,15 @@ def npu_gather_pa_kv_cache(
 
 
 @kernel
+def npu_gather_pa_kv_cache_functional(
+    key_cache: Tensor, value_cache: Tensor, block_tables: Tensor, seq_lens: Tensor, key: Tensor, value: Tensor
+) -> tuple[Tensor, Tensor]:
+    gathered = key.clone(), value.clone()
+    npu_gather_pa_kv_cache(key_cache, value_cache, block_tables, seq_lens, *gathered)
+    return gathered
+
+
+@kernel
 def npu_scatter_nd_update_(input: Tensor, indices: Tensor, updates: Tensor) -> Any:
     for place, update in zip(indices.flatten(0, -2).tolist(), updates.flatten(0, indices.dim() - 2), strict=True):
         input[tuple(place)] = update

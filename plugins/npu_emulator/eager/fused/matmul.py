@@ -58,9 +58,15 @@ def npu_grouped_matmul(
 
 
 @kernel
-def npu_transpose_batchmatmul(input: Tensor, weight: Tensor, perm_x1: Any, perm_x2: Any, perm_y: Any) -> Any:
+def npu_transpose_batchmatmul(
+    input: Tensor, weight: Tensor, scale: Tensor | None, perm_x1: Any, perm_x2: Any, perm_y: Any
+) -> Any:
     def stored(letters: str, order: Any) -> str:
         return "".join(letters[list(order or (0, 1, 2)).index(axis)] for axis in range(3))
 
     wanted = "".join("bmn"[axis] for axis in perm_y or (1, 0, 2))
-    return torch.einsum(f"{stored('bmk', perm_x1)},{stored('bkn', perm_x2)}->{wanted}", input, weight)
+    product = torch.einsum(f"{stored('bmk', perm_x1)},{stored('bkn', perm_x2)}->{wanted}", input, weight)
+    if scale is None:
+        return product
+    factor = scale.int().view(torch.float32)  # the low half of each int64 holds the bits of a float32
+    return (product.flatten(1)[:, None] * factor).round().clamp(-128, 127)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TypeVar
@@ -11,7 +10,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from npu_reports.errors import ReportError
-from npu_reports.json_codec import fields_of, from_fields, to_json
+from npu_reports.json_codec import fields_of, from_fields, from_json, to_json
 from npu_reports.records import Collection, Result, Run, RunInfo, checked_shard
 from npu_reports.utils.files import cannot, open_text, replacing
 
@@ -141,7 +140,7 @@ def _records(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
             if broken:
                 raise broken
             try:
-                record = json.loads(line)
+                record = from_json(line)
             except (ValueError, RecursionError) as error:
                 cause = getattr(error, "msg", error)
                 broken = ReportError(f"{path}:{number}: not a journal line, which is one JSON object ({cause}).")

@@ -1,5 +1,6 @@
 """Converts records to and from JSON. msgspec checks the types, and `json` keeps lone surrogates as ASCII escapes."""
 
+import contextlib
 import json
 from typing import Any, TypeVar
 
@@ -9,15 +10,23 @@ from npu_reports.records import FIGURE_LABELS
 
 T = TypeVar("T")
 _NUMBERS = ("duration", *FIGURE_LABELS.values())
-_encode = json.JSONEncoder(allow_nan=False, check_circular=False, separators=(",", ":")).encode
 
 
 def to_json(data: dict[str, Any]) -> str:
     """Strict JSON, which has no infinity and no NaN. They become "inf", "-inf" and "nan"."""
+    # msgspec is several times faster, but writes null for those numbers and does not escape text.
+    with contextlib.suppress(UnicodeEncodeError):
+        if (text := msgspec.json.encode(data)).isascii() and msgspec.json.decode(text) == data:
+            return text.decode()
+    strict = json.loads(json.dumps(data), parse_constant=lambda name: str(float(name)))
+    return json.dumps(strict, separators=(",", ":"))
+
+
+def from_json(text: str) -> Any:
     try:
-        return _encode(data)
-    except ValueError:
-        return _encode(json.loads(json.dumps(data), parse_constant=lambda name: str(float(name))))
+        return msgspec.json.decode(text)
+    except msgspec.DecodeError:  # it refuses the escape of a lone surrogate
+        return json.loads(text)
 
 
 def fields_of(record: object) -> dict[str, Any]:
@@ -26,6 +35,8 @@ def fields_of(record: object) -> dict[str, Any]:
 
 def from_fields(data: dict[str, Any], kind: type[T]) -> T:
     """Raises ValueError, which names the wrong field."""
+    with contextlib.suppress(msgspec.ValidationError):
+        return msgspec.convert(data, kind)  # most records need none of the rules below
     try:
         return msgspec.convert(_normalised(data), kind)
     except msgspec.ValidationError as error:

@@ -35,8 +35,10 @@ class CaseFigures:
     kernels: int | None = None  # generated kernels that ran in the case's pack; None if it was not compiled
 
     def describe(self) -> str:
-        measured = ((label, getattr(self, name)) for label, name in FIGURE_LABELS.items())
-        return ", ".join([f"{label} {value:.3g}" for label, value in measured if value is not None])
+        labels = FIGURE_LABELS.items()
+        return ", ".join(
+            [f"{label} {value:.3g}" for label, name in labels if (value := getattr(self, name)) is not None]
+        )
 
 
 @dataclass

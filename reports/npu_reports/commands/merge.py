@@ -14,6 +14,7 @@ from npu_reports.journal import write_journal
 from npu_reports.outcomes import Outcome
 from npu_reports.records import PREFLIGHT_SUITE, Result, Run, RunInfo
 from npu_reports.utils.files import cannot
+from npu_reports.utils.gc_pause import gc_paused
 from npu_reports.utils.text import counted, one_line, some_of
 from npu_reports.verdict import worse
 
@@ -26,6 +27,7 @@ class Merged:
     notices: list[str]
 
 
+@gc_paused()
 def merge_folders(
     paths: Sequence[Path], output: Path, *, may_differ: Collection[str] = (), case_properties: bool = False
 ) -> Merged:

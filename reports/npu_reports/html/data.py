@@ -4,7 +4,7 @@ from typing import Any
 
 from npu_reports.analysis.error_ratios import nearest_cases
 from npu_reports.analysis.failure_groups import card_names, group_by_cause
-from npu_reports.outcomes import SEVERITY
+from npu_reports.outcomes import SEVERITY, Outcome
 from npu_reports.records import CaseFigures, Result, Run
 from npu_reports.utils.text import bounded, one_line, printable
 from npu_reports.verdict import UNVERIFIED
@@ -81,12 +81,17 @@ def _share(budget: int, sharers: int, least: int, most: int) -> int:
 
 def _case(case: CaseFigures, strings: _Strings) -> str:
     """Name, four figures and kernels, with spaces between. As text, a figure can be infinite."""
-    figures = (case.eager_error, case.compiled_error, case.difference, case.bound)
-    texts = ["" if figure is None else f"{figure:.3g}" for figure in figures]
-    return " ".join([str(strings[case.name]), *texts, "" if case.kernels is None else str(case.kernels)])
+    text = str(strings[case.name])
+    for figure in (case.eager_error, case.compiled_error, case.difference, case.bound):
+        text += " " if figure is None else f" {figure:.3g}"
+    return f"{text} {'' if case.kernels is None else case.kernels}"
 
 
 def _rare_fields(result: Result, limit: int, strings: _Strings) -> dict[str, Any]:
+    if result.outcome is Outcome.PASS and not (
+        result.notes or result.properties or result.reason or result.attachments or result.used_device is not None
+    ):
+        return {}
     properties = list(result.properties.items())[:20]
     notes = [*result.notes[:20], *(f"{name} = {value}" for name, value in properties)]
     fields = {

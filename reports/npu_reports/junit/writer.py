@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import io
 import math
 import zlib
@@ -205,8 +206,8 @@ def _field_text(value: object) -> str:
 
 
 def _figures_line(case: CaseFigures) -> str:
-    figures = [case.describe(), "" if case.kernels is None else f"kernels {case.kernels}"]
-    return f"{constants.CASE}{_line(case.name, 60)}: {', '.join(filter(None, figures)) or '-'}"
+    figures = case.describe() if case.kernels is None else f"{case.describe()}, kernels {case.kernels}".lstrip(", ")
+    return f"{constants.CASE}{_line(case.name, 60)}: {figures or '-'}"
 
 
 def _figure_properties(cases: list[CaseFigures]) -> dict[str, str]:
@@ -214,6 +215,7 @@ def _figure_properties(cases: list[CaseFigures]) -> dict[str, str]:
     return {name: f"{value:.3g}" for name, value in values.items() if value is not None}
 
 
+@functools.lru_cache(4096)  # most names and fields repeat
 def _line(text: str, limit: int = 300) -> str:
     return _without_attachments(one_line(text, limit))
 

@@ -24,8 +24,8 @@ def worst_share(result: Result, side: str) -> float | None:
 def nearest_cases(result: Result, limit: int) -> list[CaseFigures]:
     """At most `limit` cases, the nearest to its bound first. The worst case of each side is always among them."""
     cases = result.cases
-    eager = [(case.eager_error and share_of_bound(case.eager_error, case.bound)) or 0.0 for case in cases]
-    compiled = [(case.compiled_error and share_of_bound(case.compiled_error, case.bound)) or 0.0 for case in cases]
+    eager = [share_of_bound(case.eager_error, case.bound) or 0.0 for case in cases]
+    compiled = [share_of_bound(case.compiled_error, case.bound) or 0.0 for case in cases]
     ranked = sorted(range(len(cases)), key=list(map(max, eager, compiled)).__getitem__, reverse=True)
     if len(cases) > limit:
         worst = [shares.index(max(shares)) for shares in (eager, compiled) if any(shares)]

@@ -4,7 +4,7 @@ from typing import Any
 
 from npu_reports.analysis.error_ratios import nearest_cases
 from npu_reports.analysis.failure_groups import card_names, group_by_cause
-from npu_reports.outcomes import SEVERITY, Outcome
+from npu_reports.outcomes import SEVERITY
 from npu_reports.records import CaseFigures, Result, Run
 from npu_reports.utils.text import bounded, one_line, printable
 from npu_reports.verdict import UNVERIFIED
@@ -88,10 +88,6 @@ def _case(case: CaseFigures, strings: _Strings) -> str:
 
 
 def _rare_fields(result: Result, limit: int, strings: _Strings) -> dict[str, Any]:
-    if result.outcome is Outcome.PASS and not (
-        result.notes or result.properties or result.reason or result.attachments or result.used_device is not None
-    ):
-        return {}
     properties = list(result.properties.items())[:20]
     notes = [*result.notes[:20], *(f"{name} = {value}" for name, value in properties)]
     fields = {

@@ -206,8 +206,8 @@ def _field_text(value: object) -> str:
 
 
 def _figures_line(case: CaseFigures) -> str:
-    figures = case.describe() if case.kernels is None else f"{case.describe()}, kernels {case.kernels}".lstrip(", ")
-    return f"{constants.CASE}{_line(case.name, 60)}: {figures or '-'}"
+    figures = [case.describe(), "" if case.kernels is None else f"kernels {case.kernels}"]
+    return f"{constants.CASE}{_line(case.name, 60)}: {', '.join(filter(None, figures)) or '-'}"
 
 
 def _figure_properties(cases: list[CaseFigures]) -> dict[str, str]:

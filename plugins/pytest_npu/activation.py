@@ -7,7 +7,10 @@ import pytest
 
 from pytest_npu import options
 
-SUITES = "ops programs serialization compile graphs startup jit device large fused modules defects".split()  # noqa: SIM905
+SUITES = (
+    *("ops", "programs", "serialization", "compile", "graphs", "startup", "jit", "device", "large", "fused"),
+    *("modules", "rewrites", "api", "patches", "defects"),
+)
 SUITES_PACKAGE = "npu_suites"
 
 _ACTIVE = pytest.StashKey[bool]()

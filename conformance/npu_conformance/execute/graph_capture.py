@@ -1,16 +1,19 @@
 """Device graphs, on the targets that have them."""
 
 import contextlib
+import importlib.util
 from collections.abc import Callable, Iterator
 from typing import Any
 from unittest import mock
 
 import torch
 
-from npu_conformance.errors import OutsideLimits
+from npu_conformance.errors import CheckFailed, OutsideLimits
 from npu_conformance.execute.compiled import is_inductor
 from npu_conformance.targets.ascend import AscendTarget, features
 from npu_conformance.targets.base import Target
+from npu_conformance.torch_internals import inductor
+from npu_reports.outcomes import Outcome
 
 CAPTURE, UPDATE, REPLAY = "capture", "update", "replay"
 _METHODS = {"capture_end": CAPTURE, "update": UPDATE, "replay": REPLAY}
@@ -27,6 +30,34 @@ def graph_class(target: Target) -> Any:
     if found is None:
         raise OutsideLimits(f"the {target.name} target has no graph capture")
     return found
+
+
+def torch_npu_name(target: Target, name: str) -> Any:
+    """A part of torch_npu's graph API, such as "npu:NPUGraph.update": a module of the package, then attributes.
+
+    Releases from before the ascendc backend lack some of these, and the test is then skipped. A later one must have all.
+    """
+    features.require(target, features.GRAPH_CAPTURE)
+    module, _, attributes = f"torch_npu.{name}".replace(".:", ":").partition(":")
+    found = importlib.import_module(module) if importlib.util.find_spec(module) else None
+    for attribute in filter(None, attributes.split(".")):
+        found = getattr(found, attribute, None)
+    if found is not None:
+        return found
+    missing = f"{module}.{attributes}".rstrip(".")
+    if features.has(target, features.backend("ascendc")):
+        raise CheckFailed(Outcome.FAIL, f"{missing} does not exist")
+    raise OutsideLimits(f"this release has no {missing}")
+
+
+def begin_step(target: Target) -> None:
+    """Tell the compiled graphs that the outputs of the last step are no longer needed."""
+    getattr(torch.compiler, f"{target.device_type}graph_mark_step_begin")()
+
+
+def inductor_settings(settings: dict[str, Any]) -> contextlib.AbstractContextManager[Any]:
+    """Graphs read some of Inductor's settings when they run, where the options of `torch.compile` do not apply."""
+    return inductor.config().patch(settings)
 
 
 def require_capturing_backend(target: Target, backend: str) -> None:

@@ -22,10 +22,11 @@ if TYPE_CHECKING:
     from npu_conformance.execute import graph_capture
     from npu_conformance.execute.compiled import require_inductor
     from npu_conformance.execute.fresh_process import call_fresh, run_fresh
+    from npu_conformance.execute.grad_modes import grad_mode
     from npu_conformance.execute.inputs import CPU, storage_identity, whole_storage
     from npu_conformance.targets import Target, make_target
     from npu_conformance.targets.ascend import features, formats, loading
-    from npu_conformance.torch_internals import lazy_tensors, torchscript
+    from npu_conformance.torch_internals import lazy_tensors, replacements, torchscript
     from npu_conformance.torch_internals.dynamo import forget_compiled_code
     from npu_conformance.torch_internals.inductor import (
         USING_THE_CACHE,
@@ -49,10 +50,11 @@ _EXPORTS = {
     ".execute": ["graph_capture"],
     ".execute.compiled": ["require_inductor"],
     ".execute.fresh_process": ["call_fresh", "run_fresh"],
+    ".execute.grad_modes": ["grad_mode"],
     ".execute.inputs": ["CPU", "storage_identity", "whole_storage"],
     ".targets": ["Target", "make_target"],
     ".targets.ascend": ["features", "formats", "loading"],
-    ".torch_internals": ["lazy_tensors", "torchscript"],
+    ".torch_internals": ["lazy_tensors", "replacements", "torchscript"],
     ".torch_internals.dynamo": ["forget_compiled_code"],
     ".torch_internals.inductor": ["USING_THE_CACHE", "caches_allowed", "recomputing_activations", "recording"],
     ".utils.trees": ["map_leaves"],

@@ -87,6 +87,10 @@ def toolchain(name: str) -> Feature:
     return Feature(f"toolchain for {name}", is_in)
 
 
+def ascendc_switch(name: str) -> Feature:
+    return _with_text(f"switch {name} of ascendc", "_inductor/ascendc/config.py", name, _WITHOUT["ascendc"])
+
+
 def operator(name: str) -> Feature:
     def is_in(wheel: Wheel) -> bool:
         import torch

@@ -94,7 +94,20 @@ int aclGetDeviceCapability(uint32_t device, int what, int64_t *value) {
     *value = what == 0 ? CUBE_CORES : what == 1 ? VECTOR_CORES : L2_BYTES;
     return 0;
 }
+
+/* Limits on the cores of a device or a stream are kept and reported. They change no kernel. */
+static uint32_t core_limits[MAX_CARDS][2];
+static uint32_t cores(int what) { return what ? VECTOR_CORES : CUBE_CORES; }
 int aclrtGetDeviceResLimit(int device, int what, uint32_t *value) {
-    *value = what ? VECTOR_CORES : CUBE_CORES;
+    if (device < 0 || device >= MAX_CARDS) return E_BAD_DEVICE;
+    *value = core_limits[device][!!what] ?: cores(what);
     return 0;
 }
+int aclrtSetDeviceResLimit(int device, int what, uint32_t value) {
+    if (device < 0 || device >= MAX_CARDS || value > cores(what)) return E_PARAMETER;
+    core_limits[device][!!what] = value;
+    return 0;
+}
+
+/* All work is synchronous, so a card is idle whenever it is asked. The struct starts with two percentages. */
+int aclrtGetDeviceUtilizationRate(int device, int32_t *rates) { rates[0] = rates[1] = 0; return 0; }

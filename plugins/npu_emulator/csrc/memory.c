@@ -1,6 +1,7 @@
 /* Device memory is host memory. Untouched pages of a mapping are free, so a large card costs nothing. */
 #define _GNU_SOURCE
 #include <pthread.h>
+#include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -61,6 +62,53 @@ int aclrtMalloc(void **out, size_t size, int policy) {
 int aclrtMallocAlign32(void **out, size_t size, int policy) { return aclrtMalloc(out, size, policy); }
 int aclrtMallocHost(void **out, size_t size) { TRACE; return allocate(out, size, HOST); }
 int aclrtFreeHost(void *start) { return aclrtFree(start); }
+
+/* Expandable segments. A physical handle only counts against the card, so contents do not outlast a mapping. */
+typedef struct Range { struct Range *next; void *start; size_t size; } Range;
+static Range *ranges; /* reserved or mapped; the latest first */
+
+static int add_range(void *start, size_t size) {
+    Range *range = malloc(sizeof *range);
+    if (!range) return E_NO_MEMORY;
+    pthread_mutex_lock(&lock);
+    *range = (Range){ranges, start, size};
+    ranges = range;
+    pthread_mutex_unlock(&lock);
+    return 0;
+}
+
+/* Its size, or 0 if no range starts there. */
+static size_t remove_range(void *start) {
+    pthread_mutex_lock(&lock);
+    Range **link = &ranges;
+    while (*link && (*link)->start != start) link = &(*link)->next;
+    Range *range = *link;
+    size_t size = range ? range->size : 0;
+    if (range) *link = range->next;
+    pthread_mutex_unlock(&lock);
+    free(range);
+    return size;
+}
+
+static void *no_access(void *start, size_t size) {
+    return mmap(start, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | (start ? MAP_FIXED : 0), -1, 0);
+}
+
+int aclrtReserveMemAddress(void **out, size_t size, size_t alignment, void *wanted, uint64_t flags) {
+    TRACE;
+    return (*out = no_access(NULL, size)) == MAP_FAILED ? E_NO_MEMORY : add_range(*out, size);
+}
+int aclrtReleaseMemAddress(void *start) { TRACE; return munmap(start, remove_range(start)) ? E_PARAMETER : 0; }
+int aclrtMallocPhysical(void **handle, size_t size, void *where, uint64_t flags) { return aclrtMalloc(handle, size, 0); }
+int aclrtFreePhysical(void *handle) { return aclrtFree(handle); }
+int aclrtMapMem(void *start, size_t size, size_t offset, void *handle, uint64_t flags) {
+    TRACE;
+    return mprotect(start, size, PROT_READ | PROT_WRITE) ? E_PARAMETER : add_range(start, size);
+}
+int aclrtUnmapMem(void *start) { TRACE; return no_access(start, remove_range(start)) == MAP_FAILED ? E_PARAMETER : 0; }
+
+/* No module of CANN holds memory here. */
+int aclrtGetMemUsageInfo(uint32_t device, void *modules, size_t room, size_t *count) { *count = 0; return 0; }
 
 int aclrtGetMemInfo(int kind, size_t *available, size_t *total) {
     TRACE;

@@ -219,8 +219,9 @@ int aclmdlRIDebugJsonPrint(Graph *graph, const char *path, uint32_t flags) {
     fputs("[", file);
     for (Task *task = graph->first; task; task = task->next) {
         const char *name = !task->record ? "TASK" : task->record == task ? "EVENT_RECORD" : "EVENT_WAIT";
-        fprintf(file, "{\"name\": \"%s_%zu\", \"ph\": \"X\", \"pid\": 0, \"tid\": \"stream%zu\", \"ts\": %d, \"dur\": 1}%s\n",
-                name, (size_t)task->record, (size_t)task->stream, time++, task->next ? "," : "");
+        fprintf(file, "{\"name\": \"%s_%zu\", \"ph\": \"X\", \"pid\": 0, ", name, (size_t)task->record);
+        fprintf(file, "\"tid\": \"stream%zu\", \"ts\": %d, \"dur\": 1}", (size_t)task->stream, time++);
+        fputs(task->next ? ",\n" : "\n", file);
     }
     fputs("]\n", file);
     return fclose(file) ? fail(E_PARAMETER, "emulator: cannot write %s", path) : 0;

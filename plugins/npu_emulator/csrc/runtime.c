@@ -100,6 +100,7 @@ int aclrtEventGetTimestamp(double *event, uint64_t *microseconds) { *microsecond
 int aclrtQueryEventStatus(void *event, int *complete) { *complete = 1; return 0; }
 int aclrtStreamQuery(void *stream, int *busy) { *busy = 0; return 0; }
 
+/* A stream with no limit of its own has that of the current device. */
 int aclrtGetDevice(int *device), aclrtGetDeviceResLimit(int device, int what, uint32_t *value);
 int aclrtSetStreamResLimit(Handle *stream, int what, uint32_t value) { stream->core_limits[!!what] = value; return 0; }
 int aclrtResetStreamResLimit(Handle *stream) { *stream = (Handle){0}; return 0; }

@@ -3,6 +3,7 @@
 Runs the suites on the emulator under coverage.py, child processes included, and prints for each file of the wheel the
 functions and lines that no test reached. Runs add up in FOLDER, so a long level can be measured in shards. With no
 pytest arguments, it only prints. `wheel_coverage.toml` lists the code that cannot run on the emulator.
+Last, it prints which graph passes changed a graph.
 """
 
 import argparse
@@ -16,13 +17,14 @@ from pathlib import Path
 
 import coverage
 import tomllib
+from graph_passes import print_passes
 
 HERE = Path(__file__).parent
 PARTS = ("npu/", "utils/", "_inductor/ascendc/")
 SETTINGS = """
 [run]
 data_file = {folder}/.coverage
-include = */torch_npu/*
+include = */torch_npu/*, */fx_passes/fuse_attention.py
 parallel = true
 sigterm = true
 patch = _exit
@@ -35,19 +37,26 @@ def measure(folder, arguments):
         "COVERAGE_PROCESS_START": str(folder / "coveragerc"),
         # A cached graph is neither rewritten nor lowered again.
         "TORCHINDUCTOR_CACHE_DIR": str(folder / "inductor"),
-        "PYTHONPATH": str(HERE),
     }
     command = [sys.executable, "-m", "pytest", "--npu-target=emulator", f"--npu-report={folder}/report", *arguments]
     subprocess.run(command, cwd=HERE.parent, env={**os.environ, **variables})
 
 
-def measured_files(folder, parts):
-    """coverage.py's record of each file under `parts`, imported or not, by its path in the package."""
+def combined(folder):
     measured = coverage.Coverage(config_file=str(folder / "coveragerc"))
     measured.load()
     measured.combine(keep=True)
-    first = next(iter(measured.get_data().measured_files()))
-    package = Path(first.partition("/torch_npu/")[0], "torch_npu")
+    return measured
+
+
+def package_of(measured):
+    file = next(file for file in measured.get_data().measured_files() if "/torch_npu/" in file)
+    return Path(file.partition("/torch_npu/")[0], "torch_npu")
+
+
+def measured_files(measured, folder, parts):
+    """coverage.py's record of each file under `parts`, imported or not, by its path in the package."""
+    package = package_of(measured)
     files = [str(file) for file in package.rglob("*.py") if str(file.relative_to(package)).startswith(parts)]
     measured.json_report(files, outfile=str(folder / "coverage.json"))
     records = json.loads((folder / "coverage.json").read_text())["files"]
@@ -104,7 +113,9 @@ def main():
     (folder / "coveragerc").write_text(SETTINGS.format(folder=folder))
     if for_pytest:
         measure(folder, for_pytest)
-    print_coverage(measured_files(folder, parts), parts)
+    measured = combined(folder)
+    print_coverage(measured_files(measured, folder, parts), parts)
+    print_passes(package_of(measured), measured.get_data())
 
 
 if __name__ == "__main__":

@@ -1,5 +1,7 @@
 """torch.npu. Most of it is torch.accelerator under torch_npu's names."""
 
+import contextlib
+import operator
 from types import SimpleNamespace
 from typing import Any
 
@@ -28,7 +30,7 @@ def _unchecked_index(device: DeviceLike = None, optional: bool = True) -> int:
         if device.index is None and not optional:
             raise ValueError(f"Expected a torch.device with a specified index or an integer, but got: {device}")
         device = device.index
-    return current_device() if device is None else device
+    return current_device() if device is None else operator.index(device)
 
 
 def _index(device: DeviceLike, optional: bool = True) -> int:
@@ -82,8 +84,8 @@ def synchronize(device: DeviceLike = None) -> None:
     accelerator.synchronize(_index(device))
 
 
-def stream(stream: torch.Stream) -> torch.Stream:
-    return stream
+def stream(stream: torch.Stream | None) -> contextlib.AbstractContextManager[Any]:
+    return contextlib.nullcontext() if stream is None else stream
 
 
 def get_device_name(device: DeviceLike = None) -> str:

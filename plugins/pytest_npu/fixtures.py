@@ -55,6 +55,15 @@ def npu_backend() -> str:
     pytest.fail(_NOT_PARAMETRIZED.format("npu_backend"), pytrace=False)
 
 
+@pytest.fixture(params=["grad", "no_grad", "inference_mode"])
+def npu_grad_mode(request: pytest.FixtureRequest) -> Iterator[str]:
+    """Runs the test once in each grad mode. A compiler runs other passes when gradients are off."""
+    from npu_conformance.execute.grad_modes import grad_mode
+
+    with grad_mode(request.param):
+        yield request.param
+
+
 _NOT_PARAMETRIZED = (
     "{} makes one test per value, so it must be reached through the arguments of a pytest function. "
     "A unittest method and request.getfixturevalue cannot use it."

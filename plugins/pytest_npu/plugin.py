@@ -13,6 +13,7 @@ from pytest_npu.fixtures import (  # noqa: F401
     npu_device,
     npu_devices,
     npu_dtype,
+    npu_grad_mode,
     npu_listed,
     npu_seed,
     npu_target,

@@ -3,6 +3,7 @@
 import functools
 import textwrap
 from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
 
 from npu_reports.analysis.caveats import SILENT
 from npu_reports.expectations.matching import shipped_entries
@@ -54,6 +55,13 @@ _CONDITIONS_SHOWN = {"torch_npu": "torch_npu", "backend": "Backend", "chip": "Ch
 def shipped_defects() -> list[Entry]:
     """The entries that have a program. Further entries of the same defect repeat its reason."""
     return [entry for entry in shipped_entries() if entry.program]
+
+
+@functools.cache
+def listed_tests(backend: str) -> frozenset[str]:
+    """The ids and patterns of the shipped entries that name this backend, for every target."""
+    entries = [entry for entry in shipped_entries() if any(fnmatchcase(backend, each) for each in entry.backends)]
+    return frozenset(test for entry in entries for test in entry.tests)
 
 
 def defects_page(defects: Sequence[Entry]) -> str:

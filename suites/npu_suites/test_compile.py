@@ -9,10 +9,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from npu_conformance import Case, Checker, Compare, recording
+from npu_conformance import Case, Checker, Compare, grad_mode, recording
 from npu_conformance.dtypes import FLOATS
 from npu_suites.helpers.compile_patterns import PATTERNS
-from npu_suites.helpers.levels import full, marker_arguments, names, parametrize_with_dtype, standard
+from npu_suites.helpers.levels import full, marker_arguments, names, parametrize_with_dtype, standard, without_grad
 from npu_suites.helpers.training import NETWORKS, check_training, loss_of
 from pytest_npu import npu_settings
 
@@ -61,6 +61,15 @@ def test_pattern(npu_checker: Checker, pattern: str, npu_dtype: torch.dtype, npu
 
 @pytest.mark.compile(usual_dtypes=("bfloat16",))
 def test_pattern_gradients(npu_checker: Checker, pattern: str, npu_dtype: torch.dtype, npu_backend: str) -> None:
+    npu_checker.check(*PATTERNS[pattern].cases(npu_dtype, gradients=True))
+
+
+@without_grad
+@pytest.mark.compile(usual_dtypes=("bfloat16",))
+def test_pattern_without_grad(
+    npu_checker: Checker, pattern: str, npu_dtype: torch.dtype, npu_grad_mode: str, npu_backend: str
+) -> None:
+    """Inputs that require gradients, as a model's weights do, while gradients are off."""
     npu_checker.check(*PATTERNS[pattern].cases(npu_dtype, gradients=True))
 
 
@@ -236,6 +245,13 @@ def test_mutation(npu_compare: Compare, mutation: str) -> None:
 
 
 @standard
+@without_grad
+@pytest.mark.parametrize("mutation", _MUTATIONS)
+def test_mutation_without_grad(npu_compare: Compare, mutation: str, npu_grad_mode: str) -> None:
+    test_mutation(npu_compare, mutation)
+
+
+@standard
 @pytest.mark.parametrize(("start", "rows"), [(0, 7), (4, 9), (11, 11)], ids=["same", "overlapping", "disjoint"])
 def test_inputs_that_share_storage(npu_checker: Checker, npu_compile: Compile, start: int, rows: int) -> None:
     """A write through one input shows in the other. The shapes differ, since stock PyTorch's cache ignores offsets."""
@@ -260,6 +276,15 @@ def test_outputs_outlive_the_next_call(npu_compile: Compile, npu_device: torch.d
 
 
 # Modes
+
+
+@standard
+def test_changing_the_grad_mode(npu_compare: Compare) -> None:
+    """Code that was compiled in one grad mode is right in the next, or is compiled again."""
+    for mode in ("inference_mode", "grad", "no_grad", "inference_mode", "grad"):
+        x, weight = torch.randn(9, 35), torch.randn(35, requires_grad=True)
+        with grad_mode(mode):
+            npu_compare(scaled_rows, x, weight)
 
 
 def linear_relu(x: Tensor, weight: Tensor) -> Tensor:

@@ -6,7 +6,7 @@ import torch
 from npu_conformance import Checker
 from npu_conformance.dtypes import FLOATS
 from npu_conformance.operators import ModuleKind, all_modules
-from npu_suites.helpers.levels import compiles, parametrize_with_dtype
+from npu_suites.helpers.levels import compiles, parametrize_with_dtype, without_grad
 from pytest_npu import npu_settings
 
 pytestmark = [pytest.mark.modules, pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")]
@@ -57,4 +57,12 @@ def test_compiled(
     npu_checker: Checker, module: ModuleKind, npu_dtype: torch.dtype, level: str, npu_backend: str
 ) -> None:
     """With no gradients to save anything for, the compiler fuses differently."""
+    npu_checker.check(module.traceable_cases(npu_dtype, _COMPILED_SAMPLES[level]))
+
+
+@pytest.mark.npu_level("standard")
+@without_grad
+def test_compiled_without_grad(
+    npu_checker: Checker, module: ModuleKind, npu_dtype: torch.dtype, level: str, npu_grad_mode: str, npu_backend: str
+) -> None:
     npu_checker.check(module.traceable_cases(npu_dtype, _COMPILED_SAMPLES[level]))

@@ -11,7 +11,7 @@ import torch
 from npu_conformance import Checker, Outcome, Target, check_refused, formats
 from npu_conformance.operators import Operator
 from npu_suites.helpers.device_modes import deterministic_mode, in_private_formats
-from npu_suites.helpers.levels import standard
+from npu_suites.helpers.levels import standard, without_grad
 from npu_suites.helpers.ops_matrix import Samples, Subject, parametrize_operators
 from pytest_npu import npu_settings
 
@@ -199,3 +199,11 @@ def test_compiled_gradients(npu_checker: Checker, samples: Samples, npu_backend:
 def test_compiled_permuted_strides(npu_checker: Checker, samples: Samples, npu_backend: str) -> None:
     """For dense inputs with permuted axes, compiled outputs have eager mode's strides."""
     npu_checker.check(some(samples.arguments.permuted()[-3:]))
+
+
+@standard
+@without_grad
+@pytest.mark.ops(subject=Subject.WITHOUT_GRAD)
+def test_compiled_without_grad(npu_checker: Checker, samples: Samples, npu_grad_mode: str, npu_backend: str) -> None:
+    """torch_npu runs most of its graph passes only while gradients are off."""
+    npu_checker.check_columns(samples.compiled())

@@ -14,7 +14,8 @@ _PROGRAMS_PER_PACK = 12
 _SMOKE = {("mutation", 1)}
 # Stock Inductor miscompiles these. Each is a test of its own, so that listing it excuses no other program of its pack.
 _APART = {("mutation", 0): (1, 10), ("integers", 0): (11,), ("mixed", 0): (2,), ("mixed", 1): (4, 5)}
-_APART |= {("nonfinite", 1): (6, 7), ("calls", 1): (8,)}
+_APART |= {("nonfinite", 1): (6, 7), ("calls", 1): (8,), ("axes", 1): (7,), ("views", 0): (1, 9)}
+_APART |= {("inference", 0): (2, 3), ("inference", 1): (0, 6)}
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:

@@ -238,3 +238,13 @@ def test_the_error_of_a_pack_is_kept_when_a_half_is_not_emulated(backend_that):
     failure = failure_of(backend_that(raises_for_packs).check, cases_of(torch.sin, 1, 2))
     assert failure.outcome == "error-compiled"
     assert "too many inputs" in failure.summary
+
+
+def branching(x):
+    return torch.cond(x.sum() > 0, torch.tanh, lambda each: each * 3, (x,))
+
+
+def test_control_flow_has_a_reference(backend_that):
+    for sign in (1, -1, 1):
+        Compare(backend_that(faithful))(branching, sign * torch.rand(5))
+    assert failure_of(Compare(backend_that(off_by_one)), branching, torch.rand(5)).outcome == "wrong-compiled"

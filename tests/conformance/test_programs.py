@@ -9,7 +9,9 @@ import torch
 from npu_conformance.check.property_search import Search
 from npu_conformance.errors import CheckFailed
 from npu_conformance.programs import THEMES, Fuzzer, Program, fixed_programs, programs, templates, validity
+from npu_conformance.programs.guide import Guide
 from npu_conformance.programs.program import Statement
+from npu_conformance.torch_internals.backend_coverage import lines_reached
 
 TEMPLATES = {each.text: each for name, group in vars(templates).items() if isinstance(group, list) for each in group}
 HALVES = torch.arange(-4.0, 8.0).view(3, 4) / 2
@@ -109,3 +111,35 @@ def test_an_error_of_the_harness_is_not_an_invalid_program(monkeypatch, broken):
     monkeypatch.setattr(validity, broken, lambda *arguments: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         validity.admits(valid)
+
+
+def test_the_guide_prefers_what_reached_new_lines_and_what_was_never_tried():
+    first, dull, rich, untried = (
+        program((text, {"a": "x0"}), x0=HALVES) for text in ("-{a}", "{a}.abs()", "{a}.tril()", "{a}.sum()")
+    )
+    guide = Guide()
+    guide.learn([first], {1, 2})
+    guide.learn([dull], {1})
+    guide.learn([rich], {2, 3, 4})
+    assert guide.choose([first, dull, rich], 1) == [rich]
+    assert guide.choose([dull, rich, rich, untried], 2) == [rich, untried]
+
+
+def test_only_lines_of_the_backend_are_recorded():
+    with lines_reached() as lines:
+        torch.compile(lambda x: x @ x, options={"fx_graph_cache": False})(HALVES[:, :3])
+    files = {file.partition("/torch/")[2] for file, _ in lines}
+    assert "_inductor/lowering.py" in files
+    assert all(file.startswith("_inductor/") for file in files)
+
+
+@pytest.mark.parametrize(("theme", "modes"), [("views", (False, False)), ("inference", (False, True))])
+def test_a_theme_is_compiled_in_its_grad_mode(backend_that, theme, modes):
+    seen = set()
+
+    def noting(graph, inputs):
+        seen.add((torch.is_grad_enabled(), torch.is_inference_mode_enabled()))
+        return graph(*inputs)
+
+    Fuzzer(backend_that(noting)).check(fixed_programs(theme, 0, 2))
+    assert seen == {modes}

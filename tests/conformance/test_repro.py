@@ -156,3 +156,15 @@ def test_large_inputs_are_refused_with_their_size(checker):
     finding.case = dataclasses.replace(case, args=(torch.empty(64 << 20, dtype=torch.uint8),))
     with pytest.raises(CannotReproduce, match=r"64\.0 MiB"):
         write_repro("id", finding, checker.target, checker.device)
+
+
+def test_a_defect_that_needs_inference_mode(statuses, monkeypatch):
+    def only_in_that_mode(inputs, outputs):
+        return [outputs[0] + torch.is_inference_mode_enabled()]
+
+    def check(checker, weight=torch.randn(4, requires_grad=True)):  # noqa: B008 - made outside the mode
+        with torch.inference_mode():
+            Compare(checker)(lambda x: torch.sin(x), weight)
+
+    monkeypatch.setitem(SPOILERS, "mode", only_in_that_mode)
+    assert statuses("mode", check) == (1, 0)

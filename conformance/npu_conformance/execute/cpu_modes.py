@@ -10,6 +10,7 @@ from torch.overrides import TorchFunctionMode
 from npu_conformance.errors import CheckFailed
 from npu_conformance.execute.inputs import CPU, WIDER
 from npu_conformance.torch_internals.custom_operators import CustomCall, is_custom
+from npu_conformance.torch_internals.dynamo import without_compiling
 from npu_conformance.torch_internals.eager import EagerDispatchMode, mkldnn_disabled
 from npu_conformance.utils.state import holds_tensors
 from npu_conformance.utils.trees import map_leaves
@@ -39,6 +40,8 @@ class _OnCpu(TorchFunctionMode):
         self, func: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         if func in _KEEPS_DTYPE and any(isinstance(value, torch.dtype) for value in args):
+            return func(*args, **(kwargs or {}))
+        if func is torch.device and len(args) + len(kwargs or {}) == 2:  # it becomes the CPU where it is used
             return func(*args, **(kwargs or {}))
         if getattr(func, "__name__", "") == self._device_type:  # x.npu(), x.cuda()
             return self._argument(args[0])
@@ -105,6 +108,7 @@ def on_cpu(
     `autocast` is the dtype of the caller's autocast block for the device. `calls` collects those of custom operators.
     """
     with contextlib.ExitStack() as modes:
+        modes.enter_context(without_compiling())
         if autocast and not wide:
             modes.enter_context(torch.autocast("cpu", autocast))
         if wide or device_type != "cpu":
@@ -122,10 +126,8 @@ class OperatorLog(EagerDispatchMode):
         self.names: set[str] = set()
         self.coarsest_eps = 0.0
 
-    def __torch_dispatch__(
-        self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
-    ) -> Any:
-        result = func(*args, **(kwargs or {}))
+    def call(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        result = func(*args, **kwargs)
         if not func.is_view:
             self.names.add(func.overloadpacket.__name__.rstrip("_"))
             if isinstance(result, torch.Tensor) and result.dtype in WIDER:

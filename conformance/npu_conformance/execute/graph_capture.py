@@ -35,7 +35,7 @@ def graph_class(target: Target) -> Any:
 def torch_npu_name(target: Target, name: str) -> Any:
     """A part of torch_npu's graph API, such as "npu:NPUGraph.update": a module of the package, then attributes.
 
-    Releases from before the ascendc backend lack some of these, and the test is then skipped. A later one must have all.
+    A release from before the ascendc backend may lack it, and the test then skips. A later one must have it.
     """
     features.require(target, features.GRAPH_CAPTURE)
     module, _, attributes = f"torch_npu.{name}".replace(".:", ":").partition(":")

@@ -83,6 +83,8 @@ def run_cases(
     # Taken before the call, because an in-place write gives a tensor a new autograd node.
     edges = [
         {name: torch.autograd.graph.get_gradient_edge(tensor) for name, tensor in named.items() if tensor.requires_grad}
+        if torch.is_grad_enabled()
+        else {}
         for named in inputs
     ]
     old_gradients = [_gradient_versions(named) for named in inputs]
@@ -95,7 +97,7 @@ def run_cases(
     with _without_autocast(placement.device.type):  # training also runs its backward pass outside the block
         recorded = [_record(*parts) for parts in zip(cases, calls, inputs, returned, strict=True)]
         state = [_state_after(argument_state(*call), old) for call, old in zip(calls, before, strict=True)]
-        if any(edges) and torch.is_grad_enabled():
+        if any(edges):
             roots = [output if named else None for output, named in zip(returned, edges, strict=True)]
             flat = [edge for named in edges for edge in named.values()]
             found = _gradients(cases, roots, flat, placement, around_backward)

@@ -139,10 +139,7 @@ class _Moving(EagerDispatchMode):
         self._has_moved = self.decides_on_rounded_values = False
         self.decisions: list[_Decision] = []
 
-    def __torch_dispatch__(
-        self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
-    ) -> Any:
-        kwargs = kwargs or {}
+    def call(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if func.is_view:
             return func(*args, **kwargs)
         operands, exact = _listed_operands(func, args), _in_float64(func, args, kwargs)
@@ -203,10 +200,7 @@ class _Replaying(EagerDispatchMode):
         super().__init__()
         self._decisions = decisions[::-1]
 
-    def __torch_dispatch__(
-        self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
-    ) -> Any:
-        kwargs = kwargs or {}
+    def call(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if not self._decisions or self._decisions[-1].operator is not func:
             return func(*args, **kwargs)
         decision, operands = self._decisions[-1], _listed_operands(func, args)

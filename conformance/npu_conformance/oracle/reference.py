@@ -50,6 +50,7 @@ class CpuReference:
         self._device_type = device_type
         self.autocast = autocast_dtype(device_type)
         self.grad_enabled = torch.is_grad_enabled()
+        self.inference_mode = torch.is_inference_mode_enabled()
         self.notes: list[str] = []
         self.custom_calls: list[CustomCall] = []
         self.random, self._is_repeatable = False, False

@@ -31,10 +31,7 @@ class RoundingModel(EagerDispatchMode):
         self._generator = torch.Generator().manual_seed(seed)
         self._max_elements: int | None = None  # set during a decomposition
 
-    def __torch_dispatch__(
-        self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
-    ) -> Any:
-        kwargs = kwargs or {}
+    def call(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         tensors = [leaf for _, leaf in named_leaves((args, kwargs), "") if isinstance(leaf, torch.Tensor)]
         if self._max_elements and not func.is_view and _elements_touched(func, tensors) > self._max_elements:
             raise MemoryError("the decomposition is much larger than its operator")

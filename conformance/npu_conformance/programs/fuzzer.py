@@ -4,19 +4,24 @@ import dataclasses
 import itertools
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 
 from npu_conformance.cases import Case
 from npu_conformance.check.checker import Checker, Evidence
 from npu_conformance.check.property_search import Search
 from npu_conformance.check.results import ComparisonFailed, Finding
+from npu_conformance.execute.grad_modes import grad_mode
 from npu_conformance.programs.generator import programs
+from npu_conformance.programs.guide import Guide
 from npu_conformance.programs.program import Program
 from npu_conformance.programs.shrinker import simpler_programs
 from npu_conformance.torch_internals import dynamo
+from npu_conformance.torch_internals.backend_coverage import lines_reached
 from npu_reports.outcomes import SEVERITY, Outcome
 
 PROGRAMS_IN_A_PACK = 20
+_CANDIDATES_FOR_A_PACK = 60
 _DRAWN_AT_ONCE = 60
 _SHRINKING_ROUNDS = 8
 _TRIED_IN_A_ROUND = 14
@@ -38,6 +43,7 @@ class Fuzzer:
     shrinks: bool = True
     defects: list[Defect] = field(default_factory=list)
     judged: int = 0
+    guide: Guide = field(default_factory=Guide)
 
     def check(self, pack: Sequence[Program]) -> None:
         names = [f"program {self.judged + number}" for number in range(1, len(pack) + 1)]
@@ -49,11 +55,15 @@ class Fuzzer:
                 self.defects.append(self._explained(program, finding, pack))
 
     def search(self, theme: str, seed: int, seconds: float) -> None:
-        """Programs that hold a defect already found are skipped, to leave time for new defects."""
+        """Favours programs that reach new code of the backend, and skips those that hold a defect already found."""
         deadline = time.monotonic() + seconds
         fresh = (program for program in self._novel(theme, seed) if not self._known(program))
         while not self.judged or time.monotonic() < deadline:
-            self.check(list(itertools.islice(fresh, PROGRAMS_IN_A_PACK)))
+            pack = self.guide.choose(list(itertools.islice(fresh, _CANDIDATES_FOR_A_PACK)), PROGRAMS_IN_A_PACK)
+            with lines_reached() as lines:
+                self.check(pack)
+            self.guide.learn(pack, lines)
+        self.checker.evidence.note(f"{len(self.guide.reached)} lines of the backend were reached")
 
     def conclude(self) -> None:
         """Raise CheckFailed with every distinct defect, the most severe first."""
@@ -84,7 +94,8 @@ class Fuzzer:
             return Defect(program, finding)
         if not (alone := self._alone(program)):
             columns = [each.cases("the program") for each in pack]
-            in_pack = _for_columns(self.checker, columns).pack_as_one_call(columns)
+            with _grad_mode_of(pack):
+                in_pack = _for_columns(self.checker, columns).pack_as_one_call(columns)
             finding = dataclasses.replace(finding, cpu_ref=None, in_pack=in_pack)
             return Defect(program, finding, "It is right alone, and wrong in its pack.")
         for _ in range(_SHRINKING_ROUNDS):
@@ -115,7 +126,8 @@ class Fuzzer:
     @staticmethod
     def _failures(checker: Checker, pack: Sequence[Program], names: list[str]) -> list[tuple[Program, Finding]]:
         columns = [program.cases(name) for program, name in zip(pack, names, strict=True)]
-        findings = _for_columns(checker, columns).findings(columns)
+        with _grad_mode_of(pack):
+            findings = _for_columns(checker, columns).findings(columns)
         if inconclusive := {each.case for each in findings if each.outcome is Outcome.INCONCLUSIVE}:
             checker.evidence.note(f"inconclusive, so they show nothing: {sorted(case.name for case in inconclusive)}")
         findings = [each for each in findings if each.outcome is not Outcome.INCONCLUSIVE]
@@ -125,6 +137,14 @@ class Fuzzer:
         for finding in sorted(findings, key=lambda finding: -SEVERITY[finding.outcome]):
             failures.setdefault(owners[finding.case], finding)
         return list(failures.items())
+
+
+def _grad_mode_of(pack: Sequence[Program]) -> AbstractContextManager[object]:
+    """Programs with no mode of their own run in the caller's."""
+    modes = {program.grad_mode for program in pack}
+    if len(modes) > 1:
+        raise ValueError("the programs of one pack are compiled together, so they need the same grad mode")
+    return grad_mode(modes.pop()) if modes - {"grad"} else nullcontext()
 
 
 def _for_columns(checker: Checker, columns: Sequence[Sequence[Case]]) -> Checker:

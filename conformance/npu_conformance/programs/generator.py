@@ -16,9 +16,12 @@ from npu_conformance.operators.families import layouts
 from npu_conformance.programs import validity
 from npu_conformance.programs.program import Program, Statement
 from npu_conformance.programs.templates import (
+    ACROSS_AXES,
     ARITHMETIC,
     CONSTANTS,
     MOVES,
+    PADS,
+    RARE_VIEWS,
     REDUCTIONS,
     VIEWS,
     WRITES,
@@ -30,6 +33,7 @@ _FLOATS = (torch.float32, torch.float32, torch.float16, torch.bfloat16)
 _INTEGERS = (torch.int64, torch.int32, torch.int8, torch.uint8, torch.bool)
 _EVERYTHING = (VIEWS, WRITES, MOVES, ARITHMETIC, ARITHMETIC, CONSTANTS, REDUCTIONS)
 _SHAPES = ((3, 4), (4, 4), (2, 17), (5, 40), (18, 18), (9, 3), (1, 8), (2, 3, 9), (35,))
+_EQUAL_AXES = ((4, 4), (6, 6), (18, 18), (4, 4, 4), (2, 6, 6), (5, 2, 5))
 _NUMBERS = (0, 1, -1, 2, 3, 0.0, 1.0, 0.5, -1.5)
 _TRIES_PER_STATEMENT = 5
 
@@ -41,6 +45,8 @@ class Theme:
     nonfinite: bool = False
     gradients: bool = False
     calls: int = 1
+    shapes: tuple[tuple[int, ...], ...] = _SHAPES
+    grad_mode: str = "grad"
 
 
 THEMES = {
@@ -50,6 +56,9 @@ THEMES = {
     "nonfinite": Theme((ARITHMETIC, ARITHMETIC, CONSTANTS, REDUCTIONS), _FLOATS, nonfinite=True),
     "gradients": Theme(_EVERYTHING, (torch.float32,), gradients=True),
     "calls": Theme(_EVERYTHING, (torch.float32, torch.float32, torch.int64), calls=3),
+    "axes": Theme((ACROSS_AXES, ACROSS_AXES, REDUCTIONS, ARITHMETIC), _FLOATS, shapes=_EQUAL_AXES),
+    "views": Theme((PADS, RARE_VIEWS, RARE_VIEWS, WRITES), (torch.float32,), shapes=_EQUAL_AXES, grad_mode="no_grad"),
+    "inference": Theme((*_EVERYTHING, PADS, RARE_VIEWS), _FLOATS + _INTEGERS, grad_mode="inference_mode"),
 }
 
 
@@ -92,7 +101,7 @@ class _Builder:
         kept = [each.target for each in statements if each.target and each.target not in read]
         written = [each.operands[0] for each in statements if each.target is None and each.operands[0][0] == "v"]
         outputs = tuple(dict.fromkeys([*kept, *written])) or ("x0",)
-        return Program(statements, outputs, tuple(calls or self._calls))
+        return Program(statements, outputs, tuple(calls or self._calls), self._theme.grad_mode)
 
     def try_a_statement(self) -> None:
         template = self._choices.choice(self._choices.choice(self._theme.groups))
@@ -121,13 +130,15 @@ class _Builder:
                 draw = self._numbers.sample if slot == "p" else self._numbers.choices
                 call[name] = torch.tensor(draw(positions, k=len(positions)))
             return name
+        if slot == "e":
+            return str(choices.randrange(self._values[0][first].dim() or 1))
         if slot == "s":
             return choices.choice(("s0", "s1")) if self._theme.calls > 1 else str(choices.choice(_NUMBERS))
         return str({"d": dim, "k": choices.randint(1, 3), "t": choices.choice(_FLOATS + _INTEGERS)}[slot])
 
     def _inputs(self) -> list[dict[str, Any]]:
         theme, choices = self._theme, self._choices
-        shape, usual = choices.choice(_SHAPES), choices.choice(theme.dtypes)
+        shape, usual = choices.choice(theme.shapes), choices.choice(theme.dtypes)
         shapes = [shape, shape, choices.choice((shape, shape[-1:], ()))]
         dtypes = [usual, usual if choices.random() < 0.7 else choices.choice(theme.dtypes), usual]
         arranged = [choices.choice((None, None, None, layouts.transposed, layouts.sliced)) for _ in shapes]

@@ -12,12 +12,14 @@ from functools import cached_property
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 
 from npu_conformance.cases import Case, describe_tensor
 from npu_conformance.programs.templates import Template
 
 _NAME = re.compile(r"(?<![\w.])[xvips]\d+\b")  # inputs, values, positions, permutations and scalars
 _VALUES_SHOWN = 24
+MODULES = {"torch": torch, "F": F}  # what a program may use
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,7 @@ class Program:
     statements: tuple[Statement, ...]
     outputs: tuple[str, ...]
     calls: tuple[dict[str, Any], ...]  # CPU tensors and numbers, by name
+    grad_mode: str = "grad"
 
     @cached_property
     def parameters(self) -> list[str]:
@@ -59,12 +62,7 @@ class Program:
 
     @cached_property
     def function(self) -> Callable[..., Any]:
-        # Stored where `inspect` looks, so that tracebacks and repro scripts show the source.
-        file = f"<program {hashlib.sha256(self.source.encode()).hexdigest()[:12]}>"
-        linecache.cache[file] = (len(self.source), None, self.source.splitlines(keepends=True), file)
-        names: dict[str, Any] = {"torch": torch, "__name__": __name__}
-        exec(compile(self.source, file, "exec"), names)
-        return names["program"]
+        return function_from_source(self.source)
 
     def arguments(self, call: int) -> tuple[Any, ...]:
         return tuple(self.calls[call][name] for name in self.parameters)
@@ -102,11 +100,24 @@ class Program:
 
     def __repr__(self) -> str:
         lines = self.source.splitlines()
+        if self.grad_mode != "grad":
+            lines.insert(0, f"@torch.{self.grad_mode}()")
         for call in range(len(self.calls)):
             if len(self.calls) > 1:
                 lines.append(f"call {call + 1}:")
             lines += [f"{name}: {_shown(self.calls[call][name])}" for name in self.parameters]
         return "\n".join(lines)
+
+
+def function_from_source(source: str) -> Callable[..., Any]:
+    """The function `program` that `source` defines. It may use `torch` and `F`."""
+    # Stored where `inspect` looks, so that tracebacks and repro scripts show the source.
+    file = f"<program {hashlib.sha256(source.encode()).hexdigest()[:12]}>"
+    linecache.cache[file] = (len(source), None, source.splitlines(keepends=True), file)
+    # Dynamo looks these names up in the module of `__name__`.
+    names: dict[str, Any] = {**MODULES, "__name__": __name__}
+    exec(compile(source, file, "exec"), names)
+    return names["program"]
 
 
 def _shown(value: Any) -> str:

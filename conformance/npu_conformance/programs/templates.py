@@ -1,7 +1,8 @@
 """The statements that programs are made of.
 
-In a template, {a}, {b} and {c} are tensors, {d} a dimension of {a}, {p} a permutation of its positions, {i} positions
-with repeats, {k} a small positive integer, {s} a number and {t} a dtype. The generator tries shapes and dtypes.
+In a template, {a}, {b} and {c} are tensors, {d} and {e} dimensions of {a}, {p} a permutation of its positions, {i}
+positions with repeats, {k} a small positive integer, {s} a number and {t} a dtype. The generator tries shapes and
+dtypes.
 """
 
 import enum
@@ -123,3 +124,34 @@ REDUCTIONS = [
     ),
     *_each(_ROUNDS, "{a}.mean({d}) ; {a}.var({d}) ; {a}.softmax({d}) ; {a}.logsumexp({d})"),
 ]
+
+# The groups below are only in the later themes, so that the fixed programs of the others stay the same.
+ACROSS_AXES = [
+    *_each(
+        _PLAIN,
+        """
+        {a} - {a}.sum({d}) ; {a} - {a}.sum({d}).unsqueeze({e}) ; {a} * {b}.sum({d}, keepdim=True).transpose(0, -1)
+        {a}.sum({d}) + {a}.sum({e}) ; {a} + {a}.transpose({d}, {e}) ; {a}.transpose({d}, {e}) ; {a}.sum(({d}, {e}))
+        {a} + {b}.select({d}, 0).unsqueeze({e}) ; {a}.movedim({d}, {e}) * {b} ; {a}.sum({d}).unsqueeze({e})
+        """,
+    ),
+    *_each(_KINKS, "{a} - {a}.amax({d}).unsqueeze({e}) ; {a}.amin({d}) * {a}.sum({e})"),
+    *_each(_JUMPS, "{a}.transpose({d}, {e}).argmax() ; {a}.transpose({d}, {e}).argmin({d})"),
+    *_each(_ROUNDS, "{a} - {a}.mean({d}).unsqueeze({e}) ; {a}.softmax({d}) + {a}.softmax({e})"),
+]
+PADS = _each(
+    _PLAIN,
+    """
+    F.pad({a}, (0, {k})) ; F.pad({a}, ({k}, 0), value={s}) ; F.pad({a}, (0, 0, 0, {k})) ; F.pad({a}, (0, -1))
+    F.pad({a}, (1, 1), mode='reflect') ; F.pad({a}, (0, {k}), mode='replicate') ; F.pad({a}, (1, 0), mode='circular')
+    """,
+)
+RARE_VIEWS = _each(
+    _PLAIN,
+    """
+    {a}[:, :{k}] ; {a}[:, -{k} - 1:-1] ; {a}[:, -{k}] ; {a}[None, :{k}] ; {a}[:{k}, 1::2] ; {a}.diagonal({k})
+    {a}.diagonal(-1, {d}, {e}) ; {a}.unfold({d}, {k}, {k}) ; {a}.movedim({d}, {e}) ; {a}.unflatten({d}, (2, -1))
+    {a}.split({k}, {d})[0] ; {a}.unbind({d})[-1] ; {a}.tensor_split(3, {d})[1] ; {a}.squeeze() ; {a}.flatten({d})
+    {a}.broadcast_to((2, *{a}.shape)) ; {a}.narrow({d}, -{k}, {k}) ; {a}.view_as({b})
+    """,
+)

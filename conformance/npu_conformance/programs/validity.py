@@ -15,7 +15,7 @@ from npu_conformance.errors import CaseRaised, case_code
 from npu_conformance.execute.cpu_modes import on_cpu
 from npu_conformance.execute.inputs import CPU, Placement, place_arguments, storage_identity
 from npu_conformance.oracle.reference import same_values
-from npu_conformance.programs.program import Program, Statement
+from npu_conformance.programs.program import MODULES, Program, Statement
 from npu_conformance.programs.templates import Trait
 
 _MAX_ELEMENTS = 8192
@@ -80,9 +80,9 @@ class _Run:
         source = self._real[statement.operands[-1 if statement.target is None else 0]].detach().clone()
         code = _code(statement.line)
         with case_code():
-            exec(code, {"torch": torch}, self._real)
+            exec(code, dict(MODULES), self._real)
         with on_cpu(wide=True, device_type="cpu"), case_code():
-            exec(code, {"torch": torch}, self._wide)
+            exec(code, dict(MODULES), self._wide)
         name = statement.target or statement.operands[0]
         result, wide_result = self._real[name].detach(), self._wide[name].detach()
         traits = statement.template.traits

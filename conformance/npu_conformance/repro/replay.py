@@ -95,7 +95,7 @@ def replay(function: Callable[..., Any], data: dict[str, Any], device: str, help
         for at, gradient_at in data["gradients"].items():
             inputs[at].grad = inputs[gradient_at]
         autocast = torch.autocast(torch.device(device).type, data["autocast"], enabled=data["autocast"] is not None)
-        with torch.set_grad_enabled(data["grad_enabled"]), autocast:
+        with torch.inference_mode(data["inference_mode"]), torch.set_grad_enabled(data["grad_enabled"]), autocast:
             outputs = leaves(function(*inputs))
         count = len(outputs) - data["state"]  # the function also returns what it assigned to its arguments
         outputs, state = outputs[:count], outputs[count:]

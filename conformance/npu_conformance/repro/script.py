@@ -81,6 +81,7 @@ def write_repro(
     _expectations(finding, data, device)
     data["raised"] = not finding.mismatches
     data["autocast"], data["grad_enabled"] = finding.cpu_ref.autocast, finding.cpu_ref.grad_enabled
+    data["inference_mode"] = finding.cpu_ref.inference_mode
     operators = {name: _importers(name, test_file) for name in operators_in("\n".join(functions))}
     how, subject = finding.compiled_with, "function"
     if how:

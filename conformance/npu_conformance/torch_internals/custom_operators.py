@@ -42,11 +42,9 @@ class FakeKernelLog(EagerDispatchMode):
         super().__init__()
         self.calls: list[tuple[str, Any, Any]] = []
 
-    def __torch_dispatch__(
-        self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
-    ) -> Any:
-        real = func(*args, **(kwargs or {}))
-        if is_custom(func) and (fake := _fake_result(func, args, kwargs or {})) is not None:
+    def call(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        real = func(*args, **kwargs)
+        if is_custom(func) and (fake := _fake_result(func, args, kwargs)) is not None:
             self.calls.append((operator_name(func), real, fake))
         return real
 

@@ -103,6 +103,11 @@ def why_not_compiled(error: BaseException) -> str | None:
     return "no compiled graph ran: " + _why_no_graph() if "found no compiled frames" in str(error) else None
 
 
+def without_compiling() -> contextlib.AbstractContextManager[Any]:
+    """Control flow such as `torch.cond` calls `torch.compile` in eager mode too, which would trace our own modes."""
+    return torch.compiler.set_stance("force_eager") if "torch._dynamo" in sys.modules else contextlib.nullcontext()
+
+
 def forget_compiled_code() -> None:
     """Free all compiled functions of this process, and the device memory that they hold."""
     if "torch._dynamo" in sys.modules:
@@ -113,6 +118,9 @@ def forget_compiled_code() -> None:
             if any(isinstance(value, torch.Tensor) for value in vars(module).values()):
                 sys.modules.pop(module.__name__, None)
         codecache.PyCodeCache.modules.clear()
+    if export := sys.modules.get("torch._dynamo.functional_export"):
+        # A strict export leaves its graph, with the weights, among this module's globals.
+        vars(export).update({name: None for name, value in vars(export).items() if isinstance(value, torch.nn.Module)})
     if simd := sys.modules.get("torch._inductor.codegen.simd"):
         _clear_method_caches(simd.SIMDScheduling)
     if graph_trees := sys.modules.get("torch_npu.npu._graph_tree"):

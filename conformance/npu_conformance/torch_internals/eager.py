@@ -12,6 +12,20 @@ FUNCTION_MODULES = (torch, torch.nn.functional, torch._C._nn, torch._C)
 
 
 class EagerDispatchMode(TorchDispatchMode):
+    """Passes each operator to `call`. Control flow such as `torch.cond` runs as it is, with all that it contains."""
+
+    supports_higher_order_operators = True
+
+    def __torch_dispatch__(
+        self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        if isinstance(func, torch._ops.HigherOrderOperator):
+            return func(*args, **(kwargs or {}))
+        return self.call(func, args, kwargs or {})
+
+    def call(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        raise NotImplementedError
+
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return False  # skipping would import Dynamo into a run that compiles nothing

@@ -5,6 +5,8 @@ The addresses come from that launch. The tensors that Python passed say only whe
 
 import ctypes
 import functools
+import os
+import traceback
 from types import ModuleType
 from typing import Any
 
@@ -17,6 +19,7 @@ from npu_emulator.ascendc.kernel_source import MAX_SIZE_VARIABLES
 from npu_emulator.host_memory import never_traced, plain_cpu_operators
 
 _parsed = functools.lru_cache(maxsize=256)(Graph.from_json)
+_KERNEL_FAILED = 507035
 
 
 class _Note(ctypes.Structure):
@@ -28,6 +31,8 @@ class _Note(ctypes.Structure):
 def install(module: ModuleType) -> None:
     launch = module.NpuInductorKernel.__call__
     expect = native.runtime().npuEmulatorExpectGraph
+    if os.environ.get("TASK_QUEUE_ENABLE") == "0":
+        native.runtime().npuEmulatorInterpretGraphsWith(_interpret_launch_from_cpp)
 
     @never_traced
     def launch_and_interpret(kernel: Any, *arguments: Any) -> None:
@@ -51,3 +56,19 @@ def install(module: ModuleType) -> None:
                 streams.run_or_capture(Launch(_parsed(note.graph), list(words), buffers).run)
 
     module.NpuInductorKernel.__call__ = launch_and_interpret
+
+
+@ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_char_p, ctypes.POINTER(ctypes.c_int64), ctypes.c_uint64)
+@never_traced
+def _interpret_launch_from_cpp(graph: bytes, words: Any, count: int) -> int:
+    """Inductor's `cpp_wrapper` passes no tensors, so the allocator says where each buffer ends."""
+    try:
+        segments = torch.npu.memory_snapshot()  # type: ignore[attr-defined]
+        blocks = [block for each in segments for block in each["blocks"] if block["state"] == "active_allocated"]
+        buffers = [range(block["address"], block["address"] + block["requested_size"]) for block in blocks]
+        with streams.one_at_a_time, plain_cpu_operators():
+            streams.run_or_capture(Launch(_parsed(graph), words[:count], buffers).run)
+    except Exception:
+        traceback.print_exc()
+        return _KERNEL_FAILED
+    return 0

@@ -179,7 +179,12 @@ int aclmdlRIAddCondTask(ConditionalNode node, void *stream, uint32_t flags) {
     node.bodies[0] = &node.condition->body;
     return npuEmulatorCapture(stream, run_if, node.condition) ? 0 : fail(E_PARAMETER, "emulator: no capture");
 }
-int aclmdlRICaptureToModelRIBegin(void *stream, Graph *body, int mode) { TRACE; join(stream, body); return 0; }
+int aclmdlRICaptureToModelRIBegin(void *stream, Graph *body, int mode) {
+    TRACE;
+    if (graph_of(stream)) return fail(E_PARAMETER, "emulator: this stream is already capturing");
+    join(stream, body);
+    return 0;
+}
 
 typedef struct { void *to; int value; size_t size; } Fill;
 static int run_fill(void *data) {

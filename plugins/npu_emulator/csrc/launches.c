@@ -51,8 +51,13 @@ typedef struct { const char *graph; uint64_t capacity; uint64_t *words; } GraphL
 static GraphLaunch *_Atomic expected;
 void npuEmulatorExpectGraph(GraphLaunch *launch) { expected = launch; }
 
+/* With no task queue, a launch from C++ runs on its caller's thread, which may call Python. */
+static int (*interpret_now)(const char *graph, const uint64_t *words, uint64_t count);
+void npuEmulatorInterpretGraphsWith(__typeof__(interpret_now) interpret) { interpret_now = interpret; }
+
 int npuEmulatorLaunchGraph(const char *graph, const uint64_t *words, uint64_t count) {
     GraphLaunch *launch = atomic_exchange(&expected, NULL);
+    if (!launch && interpret_now) return start_kernel() ?: interpret_now(graph, words, count);
     if (!launch || count > launch->capacity) {
         not_emulated("run a generated kernel that is not launched from Python", "ascendc");
         return 0; /* an error in the task queue would end the use of the card */

@@ -44,7 +44,8 @@ class CpuCall:
             args, kwargs = (_mapped(lambda value: self._copies.get(id(value), value), each) for each in (args, kwargs))
         self._has_run = True
         try:
-            with _seeded(self._seed):
+            # A call from C++ arrives with the caller's modes still on, such as a default device.
+            with _seeded(self._seed), torch._C.DisableTorchFunction():
                 self.result = self._on_cpu(*args, **kwargs)
         except Exception as error:
             self._error = error.with_traceback(None)  # its frames would keep device memory alive

@@ -66,6 +66,17 @@ def install_experimental(module: ModuleType) -> None:
     module.NPUCachingAutotuner._benchmark_all_configs_npu = timings
 
 
+def install_for_templates(module: ModuleType) -> None:
+    """Each choice of a template runs once. Timing it would repeat it hundreds of times."""
+    from torch._inductor.runtime.benchmarking import benchmarker
+
+    def once(launch: Callable[[], object], *arguments: Any, **keywords: Any) -> float:
+        launch()
+        return 1.0
+
+    vars(benchmarker).update(benchmark_gpu=once)
+
+
 def _compare(tuner: Any, arguments: Sequence[Any], candidates: list[_Candidate]) -> object:
     """The key of the coarsest tiling, which is the quickest to interpret. The arguments' memory ends as it began."""
     tuner.save_cache_hook = None  # a remembered winner would end the comparison in every later run

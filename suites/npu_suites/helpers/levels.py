@@ -9,6 +9,10 @@ from pytest_npu import npu_settings
 
 standard = pytest.mark.npu_level("standard")
 full = pytest.mark.npu_level("full")
+# For the fixture `npu_grad_mode`. Both modes run the same graph passes, so the standard level takes the stricter one.
+without_grad = pytest.mark.parametrize(
+    "npu_grad_mode", [pytest.param("no_grad", marks=full), "inference_mode"], indirect=True
+)
 
 
 def names(every: Iterable[str], smoke: Collection[str]) -> list[Any]:

@@ -46,7 +46,7 @@ class Subject(enum.Enum):
     """What a test of the suite checks. It is the argument of the test's `ops` marker."""
 
     SAMPLES, GRADIENTS, STRIDES, ERRORS, LAYOUTS, SIZES, VALUES, FORMS, NONFINITE, TINY = range(10)
-    OPTIONS, RANKS, OPERANDS, REFUSALS, OTHER_GRADIENTS, PERMUTED, DETERMINISM, FORMATS = range(10, 18)
+    OPTIONS, RANKS, OPERANDS, REFUSALS, OTHER_GRADIENTS, PERMUTED, DETERMINISM, FORMATS, WITHOUT_GRAD = range(10, 19)
 
 
 _FAMILIES = (Subject.LAYOUTS, Subject.SIZES, Subject.VALUES, Subject.FORMS, Subject.NONFINITE, Subject.TINY)
@@ -61,6 +61,8 @@ def parametrize_operators(metafunc: pytest.Metafunc) -> None:
     parameters = []
     for op in all_operators():
         if (settings.level == "smoke" and op.name not in _SMOKE) or not _applies(op, subject, compiled):
+            continue
+        if subject is Subject.WITHOUT_GRAD and settings.level != "full" and op.name not in _SMOKE:
             continue
         marks = [pytest.mark.npu_operator(op.name)]
         taken = op.dtypes(gradients=subject in (Subject.GRADIENTS, Subject.OTHER_GRADIENTS))
@@ -101,7 +103,7 @@ def _applies(op: Operator, subject: Subject, compiled: bool) -> bool:
 
 def _dtypes(op: Operator, level: str, subject: Subject, compiled: bool, taken: set[str]) -> tuple[str, ...]:
     usual = tuple(name for name in dtypes.FLOATS + dtypes.INTEGERS if name in taken) or ("complex64",)
-    if subject in (Subject.STRIDES, Subject.ERRORS):
+    if subject in (Subject.STRIDES, Subject.ERRORS, Subject.WITHOUT_GRAD):
         return usual[:1]
     if subject in _IN_ONE_DTYPE:
         return usual if level == "full" else usual[:1]

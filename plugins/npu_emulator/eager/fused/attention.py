@@ -60,7 +60,8 @@ def _attention(
         seen &= ~mask
     output = F.scaled_dot_product_attention(q, k, v, seen, scale=scale, enable_gqa=True)
     scores = torch.einsum("bgrqd,bgkd->bgrqk", q.unflatten(1, (k.shape[1], -1)), k).flatten(1, 2) * scale
-    return from_bnsd[wanted](output), (scores.exp() * seen).sum(-1, keepdim=True).log()
+    sums = (scores.exp() * seen).sum(-1, keepdim=True).log()
+    return from_bnsd[wanted](output), from_bnsd[given](sums) if given == "TND" else sums
 
 
 @kernel

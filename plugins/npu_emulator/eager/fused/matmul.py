@@ -36,8 +36,8 @@ def npu_grouped_matmul(
     group_list_type: int,
     output_dtype: Any,
 ) -> Any:
-    if group_list is None and split_item < 2 and not (bias or scale or antiquant_scale):
-        return list(map(torch.matmul, x, weight))
+    if group_list is None and split_item < 2 and not (scale or antiquant_scale):
+        return [rows @ matrix + shift for rows, matrix, shift in zip(x, weight, bias or [0] * len(x), strict=True)]
     if group_list is None or len(x) + len(weight) > 2 or split_item < 2 or group_list_type > 1:
         raise NotEmulated("this arrangement of groups")
     if (scale and not scale[0].is_floating_point()) or (scale and bias) or weight[0].dtype == torch.int32:
@@ -70,3 +70,11 @@ def npu_transpose_batchmatmul(
         return product
     factor = scale.int().view(torch.float32)  # the low half of each int64 holds the bits of a float32
     return (product.flatten(1)[:, None] * factor).round().clamp(-128, 127)
+
+
+@kernel
+def npu_fused_matmul(x1: Tensor, x2: Tensor, bias: Tensor | None, fused_op_type: str) -> Any:
+    if fused_op_type not in ("", "relu"):
+        raise NotEmulated(f"the fused operator {fused_op_type}")
+    product = F.linear(x1, x2.T, bias)
+    return product.relu() if fused_op_type else product

@@ -47,7 +47,7 @@ def _on_cpu(name: str, op: torch._ops.OpOverload) -> Callable[..., Any]:
         if given.get("sparse_mode") in (2, 3):  # a causal mode takes the place of the band
             ignored |= {"next_tockens", "next_tokens"}
         for key in given.keys() - taken.keys() - ignored:
-            if isinstance(given[key], Tensor) or given[key] != defaults[key]:
+            if isinstance(given[key], Tensor) or given[key] not in (None, defaults[key]):
                 raise NotEmulated(f"the argument {key}")
         return KERNELS[name](**{key: given[key] if key in written else _double(given[key]) for key in taken})
 

@@ -104,3 +104,8 @@ def npu_scatter_nd_update_(input: Tensor, indices: Tensor, updates: Tensor) -> A
     for place, update in zip(indices.flatten(0, -2).tolist(), updates.flatten(0, indices.dim() - 2), strict=True):
         input[tuple(place)] = update
     return input
+
+
+@kernel
+def npu_scatter_nd_update(input: Tensor, indices: Tensor, updates: Tensor) -> Any:
+    return npu_scatter_nd_update_(input.clone(), indices, updates)

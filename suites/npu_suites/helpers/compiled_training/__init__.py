@@ -1,0 +1,1 @@
+"""Programs and checks for the tests of what training compiles."""

@@ -37,9 +37,17 @@ def measure(folder, arguments):
         "COVERAGE_PROCESS_START": str(folder / "coveragerc"),
         # A cached graph is neither rewritten nor lowered again.
         "TORCHINDUCTOR_CACHE_DIR": str(folder / "inductor"),
+        "PYTHONPATH": str(HERE),
     }
-    command = [sys.executable, "-m", "pytest", "--npu-target=emulator", f"--npu-report={folder}/report", *arguments]
-    subprocess.run(command, cwd=HERE.parent, env={**os.environ, **variables})
+    command = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "-pcoverage_saver",
+        "--npu-target=emulator",
+        f"--npu-report={folder}/report",
+    ]
+    subprocess.run([*command, *arguments], cwd=HERE.parent, env={**os.environ, **variables})
 
 
 def combined(folder):

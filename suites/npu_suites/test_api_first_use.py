@@ -107,5 +107,6 @@ def test_the_visible_cards_can_be_chosen_after_the_import(npu: Any, variable: st
         os.environ[variable] = cards
         assert npu.device_count() == count, cards
     npu.init()
+    assert npu.device_count() == 1  # from here on, the count stays
     os.environ[variable] = f"{first},{second}"
     assert npu.device_count() == 1

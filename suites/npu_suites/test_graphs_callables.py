@@ -80,6 +80,7 @@ def step(function: Any, arguments: tuple[Any, ...], numbers: Numbers) -> Any:
     if not leaves:
         return values
     losses = [(output * weight).sum() for output, weight in zip(differentiable, weights, strict=True)]
+    losses = [loss for loss in losses if loss.requires_grad]
     return values, on_host(torch.autograd.grad(losses, leaves, allow_unused=True))
 
 

@@ -144,7 +144,7 @@ _column_major.register_fake(lambda x: x.new_empty_strided(x.shape, (1, x.shape[0
 _column_major.register_autograd(lambda context, gradient: gradient)
 
 
-@_pattern(MATRIX, MATRIX, reference=lambda x, y: x * 2 * y + x)
+@_pattern(MATRIX, MATRIX, reference=lambda x, y: (x * 2).t().contiguous().t() * y + x)
 def around_strided_fallback(x: Tensor, y: Tensor) -> Tensor:
     return _column_major(x * 2) * y + x
 

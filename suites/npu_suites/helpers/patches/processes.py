@@ -46,7 +46,8 @@ def run_probes(
     """Each probe is called with `arguments`, if it takes any."""
     __tracebackhide__ = True
     source = f"{imports}\nfrom {__name__} import run_groups\nanswer(run_groups(*given))"
-    changes = {loading.AUTOLOAD_VARIABLE: "0", "TORCH_TRANSFER_TO_NPU": None, **variables}
+    # Some samples of op_db follow the order of a set, which must be the same in both processes.
+    changes = {loading.AUTOLOAD_VARIABLE: "0", "TORCH_TRANSFER_TO_NPU": None, "PYTHONHASHSEED": "0", **variables}
     given = [list(group) for group in groups], arguments
     return dict(run_fresh(target, source, given, environment=changes, imports=False))
 

@@ -1,0 +1,8 @@
+"""A pytest plugin for `wheel_coverage.py`. A worker may be killed, so it saves its coverage after each test."""
+
+import coverage
+
+
+def pytest_runtest_logfinish():
+    if measuring := coverage.Coverage.current():
+        measuring.save()

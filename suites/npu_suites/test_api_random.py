@@ -91,6 +91,7 @@ def test_a_state_is_a_copy_in_bytes_on_the_host(npu: Any, npu_device: torch.devi
 
 
 def test_fork_rng_restores_the_card(npu: Any, npu_device: torch.device) -> None:
+    draw(npu_device)  # so that the seed alone is not the state
     with torch.random.fork_rng([npu_device.index], device_type=npu_device.type):
         inside = draw(npu_device)
     assert draw(npu_device) == inside != draw(npu_device)

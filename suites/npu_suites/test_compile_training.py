@@ -29,7 +29,7 @@ def require(holds: Any, problem: str) -> None:
 # Optimizers
 
 # A compiled step computes 1 - beta**step in float32. For the usual beta of 0.999, that loses three digits.
-_ADAM = {"eps": 1e-2, "betas": (0.5, 0.75)}
+_ADAM: dict[str, Any] = {"eps": 1e-2, "betas": (0.5, 0.75)}
 OPTIMIZERS: dict[str, Callable[..., optim.Optimizer]] = {
     "SGD": partial(optim.SGD, momentum=0.9, nesterov=True, weight_decay=0.1, foreach=False),
     "AdamW": partial(optim.AdamW, **_ADAM),

@@ -20,7 +20,7 @@ CAUGHT = [
         ("wrong-eager", "inf"),
     ),
     (
-        Mutation("npu/__init__.py", "def synchronize(device=None):", "def synchronize(device=0):"),
+        Mutation("npu/utils.py", "def synchronize(device=None):", "def synchronize(device=0):"),
         "api::test_signatures_agree_with_cuda",
         ("fail", "synchronize(device) has the default 0"),
     ),
@@ -32,7 +32,7 @@ CAUGHT = [
     (
         Mutation("npu/graphs.py", "g.copy_(grad)", "pass"),
         "graphs_callables::test_form[module]",
-        ("wrong-eager", "step 0"),
+        ("wrong-eager", "step 1"),
     ),
     (
         Mutation("npu/_graph_tree.py", "fn_cache[int_key] = fn", "pass"),

@@ -14,9 +14,8 @@ CATCHES = [
     Catch("dynamic-launch", "compile_sizes::test_shape_computed_from_sizes[steps-ascendc]", "error-compiled"),
     Catch("wrong-compiled:relu", "compile_options::test_inductor_option[no_reuse-ascendc]", WRONG, "a product"),
     Catch("wrong-eager:sub", "compile_export::test_exported_program[stateful-saved]", "wrong-eager"),
-    Catch("peak-not-reset", "api_memory::test_statistics_add_up", "fail"),
     Catch("rng-state-rewinds", "api_random::test_fork_rng_restores_the_card", "fail"),
-    Catch("stream-stays", "api_streams::test_blocks_nest_and_none_selects_nothing", "fail"),
+    Catch("seed-ignored", "api_random::test_torchs_own_seeding_reaches_every_card", "fail"),
 ]
 
 

@@ -55,4 +55,5 @@ def run_program(target: Target, device: torch.device, defect: Entry, wrong: Outc
             outcome = Outcome.FAIL  # a defect that is about neither values nor an operator's error
         raise CheckFailed(outcome, with_root_cause(error), defect.program.splitlines()) from error
     finally:
-        names.clear()  # its functions refer to it, so its tensors would wait for the garbage collector
+        # Its functions refer to it, so its tensors would wait for the garbage collector. Dynamo deletes its own keys.
+        names.update(dict.fromkeys(names))

@@ -16,7 +16,8 @@ from npu_suites.helpers.graphs import LOOPS, check_loop
 from npu_suites.helpers.graphs.exact import Numbers, require_equal
 from npu_suites.helpers.levels import standard
 
-pytestmark = [pytest.mark.graphs, standard]
+# Its first use changes the decompositions of the whole process, and so what later tests would compile.
+pytestmark = [pytest.mark.graphs, standard, pytest.mark.npu_fresh_process]
 
 # None has a graph break: Dynamo keeps the code after a break permanently, and its graph would count as a leak.
 INFERENCE = [

@@ -3,6 +3,6 @@
 import coverage
 
 
-def pytest_runtest_logfinish():
+def pytest_runtest_teardown():
     if measuring := coverage.Coverage.current():
         measuring.save()

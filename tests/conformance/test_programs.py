@@ -93,7 +93,9 @@ def test_a_search_finds_a_fault_that_it_knows_nothing_of(backend_that):
         backend_that(lambda graph, inputs: [~x if x.dtype == torch.bool else x for x in graph(*inputs)]), False
     )
     fuzzer.search("integers", seed=0, seconds=0)
-    assert {defect.finding.outcome.value for defect in fuzzer.defects} == {"wrong-compiled"}
+    # PyTorch itself cannot compile a shift of booleans, and the search may find that too.
+    planted = [each.finding for each in fuzzer.defects if "shift: Expected input tensor" not in each.finding.summary]
+    assert {finding.outcome.value for finding in planted} == {"wrong-compiled"}
 
 
 def test_a_failure_whose_message_names_no_program_is_given_to_its_own(backend_that, monkeypatch):

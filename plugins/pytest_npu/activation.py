@@ -9,7 +9,7 @@ from pytest_npu import options
 
 SUITES = (
     *("ops", "programs", "serialization", "compile", "graphs", "startup", "jit", "device", "large", "fused"),
-    *("modules", "rewrites", "api", "patches", "defects"),
+    *("modules", "rewrites", "api", "patches", "defects", "calls", "distributed"),
 )
 SUITES_PACKAGE = "npu_suites"
 

@@ -11,8 +11,10 @@ import pytest
 if TYPE_CHECKING:
     import torch
 
+    from npu_conformance.calls.compare import CompareCalls
     from npu_conformance.check.checker import Checker
     from npu_conformance.check.compare import Compare
+    from npu_conformance.kernels.variants import CompareVariants
     from npu_conformance.targets import Target
     from pytest_npu.execution.device import DeviceContext
 
@@ -100,9 +102,26 @@ def npu_checker(request: pytest.FixtureRequest, npu_target: Target, npu_device: 
 @pytest.fixture
 def npu_compare(npu_backend: str, npu_checker: Checker) -> Compare:
     """`npu_compare(fn_or_module, *args, **kwargs)` checks eager and compiled results against a float64 reference."""
+    from npu_conformance.calls.locating import locate
     from npu_conformance.check.compare import Compare
 
-    return Compare(npu_checker)
+    return Compare(npu_checker, locate=locate)
+
+
+@pytest.fixture
+def npu_compare_calls(npu_backend: str, npu_checker: Checker) -> CompareCalls:
+    """`npu_compare_calls(model, *args, **kwargs)` checks each operator call alone, on the inputs that it really got."""
+    from npu_conformance.calls.compare import CompareCalls
+
+    return CompareCalls(npu_checker)
+
+
+@pytest.fixture
+def npu_compare_variants(npu_backend: str, npu_checker: Checker, npu_seed: int) -> CompareVariants:
+    """`npu_compare_variants(operator, *args, reference=f)` checks every input family made from one example call."""
+    from npu_conformance.kernels.variants import CompareVariants
+
+    return CompareVariants(npu_checker, npu_seed)
 
 
 @pytest.fixture

@@ -18,6 +18,7 @@ OPTIONS: dict[str, tuple[str | None, str]] = {
     "precision": ("NAME", "the oracle's policy: default, or Ascend's published l0, l1, l2 or mixed"),
     "pack": ("N", "how many cases share one compile (default: 32; 1 compiles each alone)"),
     "search": ("SECONDS", "how long the full level searches for miscompiled programs (default: 600)"),
+    "calls": ("FILE", "replay these recorded operator calls in place of the shipped ones; may be repeated"),
     "cards": ("LIST", "the cards to use, such as 0,2,4-7 (default: every visible one)"),
     "workers-per-card": ("N", "how many workers may share a card: a number (default: 1) or auto"),
     "timeout": ("SECONDS", "the limit for one test (default: 600; 0 for none)"),

@@ -9,6 +9,8 @@ from pytest_npu.fixtures import (  # noqa: F401
     npu_backend,
     npu_checker,
     npu_compare,
+    npu_compare_calls,
+    npu_compare_variants,
     npu_compile,
     npu_device,
     npu_devices,

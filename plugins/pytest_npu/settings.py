@@ -51,6 +51,7 @@ class Settings:
     default_device: bool
     simulator: dict[str, Any]  # only what was given, as keywords for the simulator or the emulator
     shipped_expectations: bool = True
+    calls: tuple[Path, ...] = ()
 
     def reaches(self, level: str) -> bool:
         return LEVELS.index(self.level) >= LEVELS.index(level)
@@ -105,6 +106,7 @@ def _read(read: _Reader) -> Settings:
         default_device=options.flag(read.config, "default-device"),
         simulator=simulator,
         shipped_expectations=not options.flag(read.config, "no-shipped-expectations"),
+        calls=read.paths("calls"),
     )
 
 

@@ -44,7 +44,11 @@ class Compare:
     """
 
     def __init__(
-        self, checker: Checker, reference: Callable[..., Any] | None = None, arguments: dict[str, Any] | None = None
+        self,
+        checker: Checker,
+        reference: Callable[..., Any] | None = None,
+        arguments: dict[str, Any] | None = None,
+        locate: Any = None,
     ) -> None:
         self._checker = checker
         self._reference = reference

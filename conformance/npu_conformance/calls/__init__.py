@@ -1,0 +1,1 @@
+"""The operator calls of a real model: checks each alone, records them, and replays a recording."""

@@ -1,5 +1,7 @@
 """A case is one call to be checked."""
 
+import math
+import numbers
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,6 +11,28 @@ import torch
 from npu_conformance.dtypes import dtype_name
 from npu_conformance.utils.state import named_state
 from npu_conformance.utils.trees import named_leaves
+
+
+@dataclass(frozen=True)
+class OwnTolerance:
+    """A test's own rule. No element is further off than `atol + rtol * abs(reference)`, if either is given.
+
+    With `max_mismatch`, only that share of the elements may be outside the usual tolerance.
+    """
+
+    atol: float | None = None
+    rtol: float | None = None
+    max_mismatch: float | None = None
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            limit = 1 if name == "max_mismatch" else math.inf
+            if value is not None and (not isinstance(value, numbers.Real) or not 0 <= float(value) < limit):
+                kind = "a share of the elements, from 0 to below 1" if limit == 1 else "a finite number, 0 or more"
+                raise ValueError(f"{name} must be {kind}, but is {value!r}")
+
+    def __str__(self) -> str:
+        return ", ".join(f"{name}={value:g}" for name, value in vars(self).items() if value is not None)
 
 
 @dataclass(eq=False)
@@ -33,14 +57,18 @@ class Case:
     outputs_on_device: bool = False
     # Compiled outputs must have eager mode's strides, or the CPU's.
     compares_strides: bool = True
+    # Replaces the usual tolerance for the outputs and gradients.
+    tolerance: OwnTolerance | None = None
 
     def describe_inputs(self) -> list[str]:
-        lines = []
+        """One line for each argument. A module has one for all its tensors."""
+        arguments = (*named_leaves(self.args, "args"), *named_leaves(self.kwargs, "kwargs"))
+        modules = {id(leaf): (name, leaf) for name, leaf in arguments if isinstance(leaf, torch.nn.Module)}.values()
+        lines = [f"{name}: {_describe_module(module)}" for name, module in modules]
+        inside = tuple(f"{type(module).__name__}." for _, module in modules)
         for name, value in named_arguments(self.args, self.kwargs):
-            if isinstance(value, torch.Tensor):
-                lines.append(f"{name}: {describe_tensor(value)}")
-            else:
-                lines.append(f"{name}: {repr(value)[:120]}")
+            if not name.startswith(inside):
+                lines.append(f"{name}: {describe_tensor(value) if isinstance(value, torch.Tensor) else repr(value)[:120]}")
         return lines
 
 
@@ -74,6 +102,7 @@ def joined(cases: Sequence[Case]) -> Case:
         host_tensors=tuple(tensor for case in cases for tensor in case.host_tensors),
         outputs_on_device=all(case.outputs_on_device for case in cases),
         compares_strides=all(case.compares_strides for case in cases),
+        tolerance=cases[0].tolerance,
     )
 
 
@@ -113,3 +142,10 @@ def describe_tensor(tensor: torch.Tensor) -> str:
         return f"{text}, {tensor.layout}"
     text += f", strides {tensor.stride()}, offset {tensor.storage_offset()}"
     return text + (", requires grad" if tensor.requires_grad else "")
+
+
+def _describe_module(module: torch.nn.Module) -> str:
+    parameters = list(module.parameters())
+    dtypes = " and ".join(dict.fromkeys(dtype_name(each.dtype) for each in parameters))
+    count = f"{sum(each.numel() for each in parameters):,} parameters" + (f" in {dtypes}" if dtypes else "")
+    return f"{type(module).__name__}, {count}, {'training' if module.training else 'eval'} mode"

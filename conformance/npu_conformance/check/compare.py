@@ -13,19 +13,27 @@ from typing import Any
 
 import torch
 
-from npu_conformance.cases import Case, call_module, named_tensors
+from npu_conformance.cases import Case, OwnTolerance, call_module, named_tensors
 from npu_conformance.check.checker import Checker
 from npu_conformance.check.classify import Side
-from npu_conformance.check.results import Compilation
+from npu_conformance.check.host_memory import require_host_memory
+from npu_conformance.check.references import for_module_call
+from npu_conformance.check.results import ComparisonFailed, Compilation
 from npu_conformance.errors import CheckFailed, first_line, unknown_choice
 from npu_conformance.execute import captured
 from npu_conformance.execute.compiled import compile_for, with_own_code
 from npu_conformance.execute.inputs import CPU, Placement, place_arguments
+from npu_conformance.oracle.ascend_standards import RATIOS
+from npu_conformance.torch_internals.custom_operators import is_custom, operator_name
+from npu_conformance.torch_internals.dispatch import registered_operator
 from npu_conformance.torch_internals.dynamo import CompileMonitor
 from npu_reports.outcomes import Outcome
 
 _MAX_ELEMENTS_KEPT = 100_000
+_PRECISIONS = ("default", *RATIOS, "mixed")
 _COMPILE_KEYWORDS = list(inspect.signature(torch.compile).parameters)[1:]
+
+Locate = Callable[[Checker, Case, ComparisonFailed], None]  # raises the failure with its place, or finds the case right
 
 
 @dataclass
@@ -48,42 +56,98 @@ class Compare:
         checker: Checker,
         reference: Callable[..., Any] | None = None,
         arguments: dict[str, Any] | None = None,
-        locate: Any = None,
+        locate: Locate | None = None,
+        fields: dict[str, Any] | None = None,
     ) -> None:
-        self._checker = checker
-        self._reference = reference
-        self._arguments = arguments or {}
+        """`arguments` are for `torch.compile`, and `fields` for each `Case`."""
+        self.checker, self.arguments, self._locate = checker, arguments or {}, locate
+        self._reference, self._fields = reference, fields or {}
         self._compiled: list[_Compiled] = []
 
-    def using(self, *, reference: Callable[..., Any] | None = None, **compile_arguments: Any) -> Compare:
-        """A `Compare` that passes these keywords to `torch.compile`, and runs `reference` on the CPU if given."""
+    def using(
+        self,
+        *,
+        reference: Callable[..., Any] | None = None,
+        compare: Callable[..., Any] | None = None,
+        precision: str | None = None,
+        atol: float | None = None,
+        rtol: float | None = None,
+        max_mismatch: float | None = None,
+        **compile_arguments: Any,
+    ) -> Compare:
+        """A `Compare` with these settings. docs/reference.md explains them. Other keywords go to `torch.compile`."""
         for name in compile_arguments.keys() - _COMPILE_KEYWORDS:  # an eager run would never look at it
-            raise TypeError(unknown_choice("keyword", name, ["reference", *_COMPILE_KEYWORDS]))
-        return Compare(self._checker, reference or self._reference, {**self._arguments, **compile_arguments})
+            own = list(inspect.signature(self.using).parameters)[:-1]
+            raise TypeError(unknown_choice("keyword", name, [*own, *_COMPILE_KEYWORDS]))
+        fields = {**self._fields, **({"compare_instead": compare} if compare else {})}
+        limits = {"atol": atol, "rtol": rtol, "max_mismatch": max_mismatch}
+        if given := {name: value for name, value in limits.items() if value is not None}:
+            fields["tolerance"] = dataclasses.replace(fields.get("tolerance", OwnTolerance()), **given)
+        checker, arguments = with_precision(self.checker, precision), {**self.arguments, **compile_arguments}
+        return Compare(checker, reference or self._reference, arguments, self._locate, fields)
+
+    def case(self, name: str, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Case:
+        """The call as a case with these settings. What the function has captured is not yet among its arguments."""
+        case = dataclasses.replace(as_case(name, function, args, kwargs), reference=self._reference, **self._fields)
+        if len(case.args) == len(args):
+            return case
+        if case.compare_instead:
+            compare = case.compare_instead
+            case.compare_instead = lambda outputs, _, /, *args, **kwargs: compare(outputs, *args, **kwargs)
+        return for_module_call(case, self.checker.device.type, self.checker.evidence.note)
 
     def __call__(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
         __tracebackhide__ = True
-        name = (
-            f"call {len(self._checker.evidence.cases) + 1} of {getattr(function, '__name__', type(function).__name__)}"
-        )
-        callee, args = _with_module_as_argument(function, args)
-        checker = self._checker
+        name = f"call {len(self.checker.evidence.cases) + 1} of {function_name(function)}"
+        case = self.case(name, function, args, kwargs)
+        require_host_memory(case, torch.is_grad_enabled())
         # Not `is`: a bound method is a new object each time.
         known = next((each for each in self._compiled if each.function == function), None)
-        if not inspect.isfunction(callee):
-            callee = known.callee if known else captured.calling(callee)
-        case, variables = captured.lift(Case(name, callee, args, kwargs, self._reference), checker.device.type)
-        if checker.backend is None:
+        callee = case.function = known.callee if known else case.function
+        case, variables = captured.lift(case, self.checker.device.type)
+        require_host_memory(case, torch.is_grad_enabled())
+        if known is None and self.checker.backend:
+            known = _Compiled(function, callee, _compile(self.checker, with_own_code(callee), self.arguments))
+            self._compiled.append(known)
+        try:
+            self._check(case, known, variables)
+        except ComparisonFailed as failure:
+            if not self._locate:
+                raise
+            self._locate(self.checker, case, failure)
+
+    def _check(self, case: Case, known: _Compiled | None, variables: list[captured.Variable]) -> None:
+        __tracebackhide__ = True
+        checker = self.checker
+        if checker.backend is None or known is None:
             checker.check_call(case, None, None)
             return
-        if known is None:
-            known = _Compiled(function, callee, _compile(checker, with_own_code(callee), self._arguments))
-            self._compiled.append(known)
-        how = Compilation(checker.backend, self._arguments, list(known.calls))
+        how = Compilation(checker.backend, self.arguments, list(known.calls))
         checker.check_call(case, captured.binding(known.compiled, variables), how)
         if sum(tensor.numel() for tensor in named_tensors(case.args, case.kwargs).values()) <= _MAX_ELEMENTS_KEPT:
             args, kwargs = place_arguments(case, Placement(CPU))
             known.calls.append(dataclasses.replace(case, args=args, kwargs=kwargs))
+
+
+def as_case(name: str, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Case:
+    callee, args = _with_module_as_argument(function, args)
+    return Case(name, callee if inspect.isfunction(callee) else captured.calling(callee), args, kwargs)
+
+
+def function_name(function: Callable[..., Any]) -> str:
+    if is_custom(operator := registered_operator(function)):
+        return operator_name(operator)
+    return getattr(function, "__name__", type(function).__name__)
+
+
+def with_precision(checker: Checker, precision: str | None) -> Checker:
+    """The checker with a test's own policy. It shares the evidence, in which the report shows that policy."""
+    if precision is None or precision == checker.precision:
+        return checker
+    if precision not in _PRECISIONS:
+        raise ValueError(unknown_choice("precision", str(precision), _PRECISIONS))
+    checker.evidence.note(f"judged under the test's own precision, {precision}")
+    return dataclasses.replace(checker, precision=precision)
 
 
 def _with_module_as_argument(

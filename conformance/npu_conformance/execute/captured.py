@@ -41,11 +41,14 @@ class Variable:
             setattr(self.holder, self.key, value)
 
 
-def calling(function: Callable[..., Any]) -> Callable[..., Any]:
-    """A callable object, a bound method or a partial may hold state itself. This makes it a captured variable."""
+def calling(function: Callable[..., Any], skips: int = 0) -> Callable[..., Any]:
+    """A callable object, a bound method or a partial may hold state itself. This makes it a captured variable.
+
+    The function is not given the first `skips` arguments.
+    """
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        return function(*args, **kwargs)
+        return function(*args[skips:], **kwargs)
 
     return call
 
@@ -77,8 +80,13 @@ def as_argument(case: Case, variables: list[Variable]) -> Case:
         case,
         function=binding(case.function, variables),
         reference=case.reference and binding(case.reference, variables),
+        compare_instead=case.compare_instead and _without_the_keyword(case.compare_instead),
         kwargs={**case.kwargs, KEYWORD: {variable.name: variable.get() for variable in variables}},
     )
+
+
+def _without_the_keyword(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *args, **kwargs: function(*args, **{name: each for name, each in kwargs.items() if name != KEYWORD})
 
 
 def lift(case: Case, device_type: str) -> tuple[Case, list[Variable]]:
@@ -94,12 +102,28 @@ def lift(case: Case, device_type: str) -> tuple[Case, list[Variable]]:
     return as_argument(case, needed), needed
 
 
+def lift_host_tensors(case: Case) -> Case:
+    """The case with each captured variable that holds tensors on the host as an argument. It runs nothing."""
+    return as_argument(case, [variable for variable in _candidates(case) if _is_host_data(variable.get())])
+
+
+def reaches(function: Callable[..., Any], module: torch.nn.Module) -> bool:
+    """Whether the function has captured the module, or a parameter of it."""
+    return any(_holds_a_parameter_of(each.get(), [module]) for each in _variables_of([function]))
+
+
+def _holds_a_parameter_of(value: Any, arguments: list[Any]) -> bool:
+    parameters = {id(each) for module in arguments if isinstance(module, torch.nn.Module) for each in module.parameters()}
+    return bool(parameters) and _is_copyable_data(value) and any(id(each) in parameters for each in _tensors(value))
+
+
 def _candidates(case: Case) -> list[Variable]:
     passed = [value for value in (*case.args, *case.kwargs.values()) if isinstance(value, types.FunctionType)]
     found = list(_variables_of([case.function, *passed]))
     if case.reference:  # a model that only one of the two functions has cannot be compared
         theirs = list(_variables_of([case.reference, *passed]))
         shared = {id(each.get()) for each in found} & {id(each.get()) for each in theirs}
+        shared |= {id(each.get()) for each in theirs if _holds_a_parameter_of(each.get(), list(case.args))}
         found = [each for each in (*found, *theirs) if id(each.get()) in shared]
     unique = {(id(each.holder), each.key): each for each in found}.values()
     names = [each.name for each in unique]

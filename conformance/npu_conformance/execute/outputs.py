@@ -94,7 +94,7 @@ def run_cases(
         each if old == _gradient_versions(named) else {}
         for each, old, named in zip(edges, old_gradients, inputs, strict=True)
     ]
-    with _without_autocast(placement.device.type):  # training also runs its backward pass outside the block
+    with without_autocast(placement.device.type):  # training also runs its backward pass outside the block
         recorded = [_record(*parts) for parts in zip(cases, calls, inputs, returned, strict=True)]
         state = [_state_after(argument_state(*call), old) for call, old in zip(calls, before, strict=True)]
         if any(edges):
@@ -106,7 +106,7 @@ def run_cases(
                 for name in differentiable:
                     if (gradient := next(gradients)) is None:  # autograd's way to say zero
                         gradient = torch.zeros(named[name].shape, dtype=named[name].dtype)
-                    outputs.values[ValueKey(ValueKind.GRADIENT, name)] = _to_cpu(gradient)
+                    outputs.values[ValueKey(ValueKind.GRADIENT, name)] = _to_cpu(gradient, copy=False)
     for outputs, (values, numbers) in zip(recorded, state, strict=True):
         outputs.values.update(values)
         outputs.numbers.update(numbers)
@@ -119,7 +119,7 @@ def _gradient_versions(inputs: dict[str, torch.Tensor]) -> list[tuple[int, int]]
 
 
 @contextlib.contextmanager
-def _without_autocast(device_type: str) -> Iterator[None]:
+def without_autocast(device_type: str) -> Iterator[None]:
     with contextlib.ExitStack() as blocks:
         for name in filter(torch.is_autocast_enabled, {"cpu", device_type}):
             blocks.enter_context(torch.autocast(name, enabled=False))
@@ -186,9 +186,9 @@ def _record(case: Case, call: Call, inputs: dict[str, torch.Tensor], output: Any
 def input_values(inputs: dict[str, torch.Tensor]) -> dict[ValueKey, torch.Tensor]:
     values = {}
     for name, tensor in inputs.items():
-        values[ValueKey(ValueKind.INPUT, name)] = _to_cpu(tensor)
+        values[ValueKey(ValueKind.INPUT, name)] = _to_cpu(tensor, copy=False)
         if storage_identity(tensor) and tensor.untyped_storage().nbytes() > tensor.numel() * tensor.element_size():
-            values[ValueKey(ValueKind.STORAGE, name)] = _to_cpu(whole_storage(tensor))
+            values[ValueKey(ValueKind.STORAGE, name)] = _to_cpu(whole_storage(tensor), copy=False)
     return values
 
 
@@ -228,8 +228,8 @@ def significant_strides(tensor: torch.Tensor) -> tuple[int | None, ...]:
     return tuple(stride if size > 1 and tensor.numel() else None for size, stride in pairs)
 
 
-def _to_cpu(value: Any) -> Any:
+def _to_cpu(value: Any, copy: bool = True) -> Any:
     if not isinstance(value, torch.Tensor):
         return value
-    value = value.detach().to(CPU, copy=True)
+    value = value.detach().to(CPU, copy=copy)
     return value.resolve_conj().resolve_neg() if value.layout == torch.strided else value.to_dense()

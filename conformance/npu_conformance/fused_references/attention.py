@@ -84,7 +84,7 @@ def _attention(
     keys, values = (_sequences(tensor, given, size, key_lengths) for tensor in (key, value))
     outputs, sums = [], []
     for number, (q, k, v) in enumerate(zip(queries, keys, values, strict=True)):
-        k, v = (tensor.repeat_interleave(heads // len(tensor), 0) for tensor in (k, v))
+        k, v = (tensor.repeat_interleave(len(q) // len(tensor), 0) for tensor in (k, v))
         scores = widened(q) @ widened(k).mT * scale
         rows, columns = scores.shape[1:]
         if sparse_mode in (_TOP_LEFT_CAUSAL, _BOTTOM_RIGHT_CAUSAL):  # the mask that comes with these is a fixed one

@@ -1,5 +1,7 @@
 """Steps that several references share."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -9,5 +11,8 @@ def widened(x: Tensor) -> Tensor:
 
 
 def softmax(x: Tensor) -> Tensor:
-    powers = (x - x.detach().amax(-1, keepdim=True)).exp()
-    return powers / powers.sum(-1, keepdim=True)
+    """A row that is masked out entirely gives zeros, as in PyTorch's attention."""
+    largest = x.detach().amax(-1, keepdim=True)
+    is_empty = largest == -math.inf
+    powers = (x - largest.masked_fill(is_empty, 0)).exp()
+    return powers / (powers.sum(-1, keepdim=True) + is_empty)

@@ -1,5 +1,6 @@
 """Compares the outputs of a device with the CPU reference. Everything here runs on the CPU."""
 
+import dataclasses
 from collections.abc import Iterator
 
 import numpy as np
@@ -11,6 +12,7 @@ from npu_conformance.oracle.mismatches import Comparison, Mismatch, WorstElement
 from npu_conformance.oracle.probes import as_array, root_mean_square
 from npu_conformance.oracle.reference import CpuReference, same_values
 from npu_conformance.oracle.rule import Rule, equal, finite
+from npu_conformance.oracle.sampling import sampled_positions, sampled_share
 from npu_conformance.oracle.tolerance import Tolerance
 
 _LARGE_CPU_ERROR = 2.0**-4  # relative. From here on, the probes may find a tolerance that holds zero
@@ -23,21 +25,43 @@ class Oracle:
     def __init__(
         self, cpu_ref: CpuReference, device: torch.device, precision: str, reduced_precision: frozenset[str]
     ) -> None:
-        self.cpu_ref, self._device = cpu_ref, device
+        self.cpu_ref, self._device, self._policy = cpu_ref, device, (precision, reduced_precision)
         self._tolerance = Tolerance(cpu_ref, precision, reduced_precision)
 
     def judge(self, actual: Outputs, eager: Outputs | None = None) -> Comparison:
         """Compare metadata, then values. `eager` is given when `actual` is the compiled result."""
         comparison = Comparison(list(metadata_mismatches(self._device, self.cpu_ref, actual, eager)))
         of_values = Comparison(list(self._state_mismatches(actual, eager)))
-        for key, got in actual.values.items():
-            if key in self.cpu_ref.result.values and not self.cpu_ref.random:
-                with np.errstate(all="ignore"):
-                    self._judge_value(key, got, eager.values.get(key) if eager else None, of_values)
+        if not self.cpu_ref.random:
+            self.cpu_ref.share_unchanged_inputs(actual)
+            oracle = self._for_a_sample(actual)
+            oracle._judge_values(oracle.cpu_ref.in_sample(actual), eager and oracle.cpu_ref.in_sample(eager), of_values)
+            self.cpu_ref.random = oracle.cpu_ref.random
         if self.cpu_ref.random:
             return comparison
         of_values.mismatches[:0] = comparison.mismatches
         return of_values
+
+    def _for_a_sample(self, actual: Outputs) -> "Oracle":
+        """The oracle of a large case judges a sample of each float tensor, which holds its worst elements."""
+        cpu_ref = self.cpu_ref
+        keys = [key for key in cpu_ref.result.values if cpu_ref.working_dtype(key) and key not in cpu_ref.unchanged_inputs]
+        share = sampled_share(sum(cpu_ref.elements[key] for key in keys))
+        if share == 1 or cpu_ref.case.tolerance or self._policy[0] != "default":  # these count the elements
+            return self
+        pairs = {key: (actual.values.get(key), cpu_ref.result.values[key]) for key in keys}
+        positions = {
+            key: at
+            for key, (got, own) in pairs.items()
+            if got is not None and got.shape == own.shape and (at := sampled_positions(got, own, share)) is not None
+        }
+        return Oracle(cpu_ref.sample(positions), self._device, *self._policy)
+
+    def _judge_values(self, actual: Outputs, eager: Outputs | None, into: Comparison) -> None:
+        for key, got in actual.values.items():
+            if key in self.cpu_ref.result.values and not self.cpu_ref.random:
+                with np.errstate(all="ignore"):
+                    self._judge_value(key, got, eager.values.get(key) if eager else None, into)
 
     def _state_mismatches(self, actual: Outputs, eager: Outputs | None) -> Iterator[Mismatch]:
         expected = self.cpu_ref.result.values
@@ -64,6 +88,10 @@ class Oracle:
             if self.cpu_ref.is_random_on_repeat():
                 return
         element = _worst_element(key, rule, actual, is_wrong=bool(problem))
+        if key in self.cpu_ref.positions:
+            rule = dataclasses.replace(rule, positions=self.cpu_ref.positions[key].numpy())
+            element = dataclasses.replace(element, index=int(self.cpu_ref.positions[key][element.index]))
+            problem = problem and f"{problem}, in a sample that holds the worst of all {self.cpu_ref.elements[key]}"
         if into.worst is None or element.share > into.worst.share:
             into.worst = element
         if problem:
@@ -71,8 +99,22 @@ class Oracle:
             into.mismatches.append(
                 Mismatch(f"{key}: {problem}", element, rule.meets_mixed(actual), same, None, key, rule)
             )
+        elif rule.own_bound is not None:
+            self._judge_own_rule(key, rule, actual, into)
         elif rule.bound is not None and key not in self.cpu_ref.unchanged_inputs:
             self._judge_the_rule(key, rule, into)
+
+    def _judge_own_rule(self, key: ValueKey, rule: Rule, actual: np.ndarray, into: Comparison) -> None:
+        """The report shows each tensor that needed the test's own rule, and that rule must reject zeros too."""
+        tolerance, outside = self.cpu_ref.case.tolerance, rule.shares(actual) > 1
+        if not outside.any():
+            return
+        self.cpu_ref.notes.append(
+            f"{key} passed under the test's own rule ({tolerance}): {outside.sum()} of {actual.size} elements are "
+            f"outside the usual tolerance, by up to {rule.error(actual)[outside].max():.3g}"
+        )
+        if np.any(rule.reference) and not rule.problem(np.zeros_like(actual)):
+            into.inconclusive[key] = f"{key} is inside the test's own rule ({tolerance}), but so is a result of zeros"
 
     def _judge_the_rule(self, key: ValueKey, rule: Rule, into: Comparison) -> None:
         """Whether the rule that accepted a result would reject zeros. If so, it also rejects a negated result."""

@@ -1,5 +1,6 @@
 """Computes the expected results of a case on the CPU."""
 
+import copy
 import dataclasses
 import sys
 from collections.abc import Callable, Iterator
@@ -71,6 +72,31 @@ class CpuReference:
             self.notes.append(f"no float64 reference, so the CPU's result replaces it: {first_line(reference_error)}")
         self.result = result
         self._reference = reference or result
+        self.elements = {key: value.numel() for key, value in result.values.items()}
+        self.positions: dict[ValueKey, torch.Tensor] = {}  # of the tensors that are sampled
+        self.share_unchanged_inputs(result)
+        self._reference.values.update({key: result.values[key] for key in self.unchanged_inputs})
+
+    def share_unchanged_inputs(self, outputs: Outputs) -> None:
+        """Frees the run's copy of each argument that it has not changed. In a model these are all the weights."""
+        for key, old in self._inputs_before.items():
+            new = outputs.values.get(key)
+            if new is not None and key in self.unchanged_inputs and new.dtype == old.dtype and same_values(old, new):
+                outputs.values[key] = old
+
+    def sample(self, positions: dict[ValueKey, torch.Tensor]) -> "CpuReference":
+        """The same reference for only these elements of these tensors. Its probes keep nothing of the others."""
+        sampled = copy.copy(self)
+        vars(sampled).pop("probes", None)
+        sampled.positions = positions
+        sampled.result, sampled._reference = sampled.in_sample(self.result), sampled.in_sample(self._reference)
+        return sampled
+
+    def in_sample(self, outputs: Outputs) -> Outputs:
+        fitting = {key: at for key, at in self.positions.items() if key in outputs.values}
+        fitting = {key: at for key, at in fitting.items() if outputs.values[key].numel() == self.elements[key]}
+        values = {**outputs.values, **{key: outputs.values[key].reshape(-1)[at] for key, at in fitting.items()}}
+        return dataclasses.replace(outputs, values=values)
 
     def is_random_on_repeat(self) -> bool:
         """Finds randomness from any source by its effect. Ask before the CPU's error widens a tolerance."""
@@ -114,7 +140,11 @@ class CpuReference:
     @cached_property
     def unchanged_inputs(self) -> set[ValueKey]:
         after = self.result.values
-        return {key for key, old in input_values(self.inputs).items() if key in after and same_values(old, after[key])}
+        return {key for key, old in self._inputs_before.items() if key in after and same_values(old, after[key])}
+
+    @cached_property
+    def _inputs_before(self) -> dict[ValueKey, torch.Tensor]:
+        return input_values(self.inputs)
 
     @property
     def operators(self) -> set[str]:
@@ -156,7 +186,8 @@ class CpuReference:
 
     def run(self, wide: bool, perturb: Perturbation | None = None) -> Outputs | None:
         """One more run, or None if the function raised."""
-        return self._run(wide, perturb)[0]
+        outputs = self._run(wide, perturb)[0]
+        return outputs and self.in_sample(outputs)
 
     def _run(
         self,

@@ -23,6 +23,9 @@ class Rule:
     max_median_error: float = float("inf")
     precision: str = "default"
     dtype: str = ""  # its name in Ascend's standards
+    own_bound: np.ndarray | None = None  # the test's own, which then decides in place of `bound`
+    max_mismatch: float = 1.0  # with `own_bound`, the share of the elements that may be outside `bound`
+    positions: np.ndarray | None = None  # in the whole tensor, if the rule is for a sample of its elements
 
     @property
     def is_probed(self) -> bool:
@@ -33,6 +36,8 @@ class Rule:
         with np.errstate(all="ignore"):
             if self.is_right(actual).all():
                 return ""
+            if self.own_bound is not None:
+                return self._problem_under_own_rule(actual, self.own_bound)
             error, size = self.error(actual), finite(np.abs(self.reference))
             if self.bound is not None and self.precision in RATIOS and covers(self.dtype) and np.isfinite(error).all():
                 return exceeded_limit(
@@ -43,6 +48,8 @@ class Rule:
             return self._problem_of_elements(actual) or self._problem_of_tensor(actual)
 
     def meets_mixed(self, actual: np.ndarray) -> bool:
+        if self.own_bound is not None:
+            return False
         error = np.where(self.is_right(actual), 0, self.error(actual)) if self.bound is not None else None
         return error is not None and meets_mixed(self.dtype, error, finite(np.abs(self.reference)))
 
@@ -75,6 +82,14 @@ class Rule:
         if self.other_side is None:
             return shares
         return np.where((shares > 1) & (np.abs(actual - self.other_side) <= self.other_side_bound), 0, shares)
+
+    def _problem_under_own_rule(self, actual: np.ndarray, own_bound: np.ndarray) -> str:
+        residual = np.abs(self.residual(actual * 1.0))
+        if outside := int(((residual > own_bound) | np.isinf(residual)).sum()):
+            return f"{outside} of {actual.size} elements are outside the test's own tolerance"
+        if (differing := int((self.shares(actual) > 1).sum())) > self.max_mismatch * actual.size:
+            return f"{differing} of {actual.size} elements differ, and the test's own rule allows {self.max_mismatch:g} of them"
+        return ""
 
     def _problem_of_elements(self, actual: np.ndarray) -> str:
         shares = self.shares(actual)

@@ -55,6 +55,16 @@ class Tolerance:
 
     def rules(self, key: ValueKey, actual: np.ndarray) -> Iterator[Rule]:
         """Rules for this tensor, each wider than the one before."""
+        own = self._cpu_ref.case.tolerance
+        if own is None or key in self._cpu_ref.unchanged_inputs:
+            yield from self._usual_rules(key, actual)
+            return
+        for rule in [self._basic(key)] if own.max_mismatch is None else self._usual_rules(key, actual):
+            is_unlimited = own.atol is None and own.rtol is None
+            bound = (np.inf if is_unlimited else own.atol or 0) + (own.rtol or 0) * finite(np.abs(rule.reference * 1.0))
+            yield dataclasses.replace(rule, own_bound=bound, max_mismatch=1 if own.max_mismatch is None else own.max_mismatch)
+
+    def _usual_rules(self, key: ValueKey, actual: np.ndarray) -> Iterator[Rule]:
         rule = self._basic(key)
         if rule.is_right(actual).all():
             yield rule
@@ -96,7 +106,7 @@ class Tolerance:
         size, sensitivity = finite(np.abs(rule.reference)), probes.sensitivity[key]
         scale, info = np.maximum(size, sensitivity), torch.finfo(dtype)
 
-        ulp = ULP_PER_STEP + _accumulated_ulp(self._cpu_ref, key, size.size)
+        ulp = ULP_PER_STEP + _accumulated_ulp(self._cpu_ref, key, self._cpu_ref.elements[key])
         modelled = _floor(dtype, size) + _accumulator(dtype) * ulp * scale
         if info.bits < 32:  # a correct kernel may round one intermediate value to the narrow type
             modelled += info.eps * np.minimum(sensitivity, size.max(initial=0))

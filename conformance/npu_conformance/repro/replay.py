@@ -64,11 +64,13 @@ def wrong_values(got: Any, check: dict[str, Any]) -> str:
     if got.is_floating_point() or got.is_complex():
         got = got.to(torch.complex128 if got.is_complex() else torch.float64)
     actual = got.numpy().reshape(-1)
+    actual = actual if rule.positions is None else actual[rule.positions]
     if not (problem := rule.problem(actual)):
         return ""
     with np.errstate(all="ignore"):
         at = int(rule.shares(actual).argmax())
-    return f"is wrong: {problem}. At flat index {at} it is {actual[at]}, and the reference {rule.reference[at]}"
+    index = at if rule.positions is None else rule.positions[at]
+    return f"is wrong: {problem}. At flat index {index} it is {actual[at]}, and the reference {rule.reference[at]}"
 
 
 def import_operators(files: dict[str, list[list[str]]]) -> None:

@@ -26,7 +26,7 @@ from npu_conformance.targets import Target
 from npu_conformance.torch_internals.custom_operators import defining_file
 from npu_conformance.utils.byte_sizes import format_size
 
-_LARGEST_DATA = 32 << 20
+LARGEST_DATA = 32 << 20
 
 _TEMPLATE = '''\
 """Reproduces one failure found by pytest-npu. Exits with a status other than 0 while the defect is there."""
@@ -74,7 +74,7 @@ def write_repro(
     if finding.cpu_ref is None:
         raise CannotReproduce("the failure belongs to no single call")
     size = sum(tensor.untyped_storage().nbytes() for tensor in named_tensors(case.args, case.kwargs).values())
-    if size > _LARGEST_DATA:
+    if size > LARGEST_DATA:
         raise CannotReproduce(f"its inputs take {format_size(size)}")
     data: dict[str, Any] = {"constants": [], "facts": {}, "checks": [], "weights": {}}
     functions = _functions(finding, case, device, data)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from npu_conformance._old_paths import OldPathFinder
 
 if TYPE_CHECKING:
+    from npu_conformance.calls.compare import CompareCalls
     from npu_conformance.cases import Case
     from npu_conformance.check import round_trip
     from npu_conformance.check.checker import Checker
@@ -24,6 +25,10 @@ if TYPE_CHECKING:
     from npu_conformance.execute.fresh_process import call_fresh, run_fresh
     from npu_conformance.execute.grad_modes import grad_mode
     from npu_conformance.execute.inputs import CPU, storage_identity, whole_storage
+    from npu_conformance.kernels.variants import CompareVariants
+    from npu_conformance.recordings.files import RecordedCall, read_calls
+    from npu_conformance.recordings.recorder import record_calls
+    from npu_conformance.recordings.replay import memory_needed, replay_calls
     from npu_conformance.targets import Target, make_target
     from npu_conformance.targets.ascend import features, formats, loading
     from npu_conformance.torch_internals import lazy_tensors, replacements, torchscript
@@ -38,6 +43,7 @@ if TYPE_CHECKING:
     from npu_reports.outcomes import Outcome
 
 _EXPORTS = {
+    ".calls.compare": ["CompareCalls"],
     ".cases": ["Case"],
     ".check": ["round_trip"],
     ".check.checker": ["Checker"],
@@ -52,6 +58,10 @@ _EXPORTS = {
     ".execute.fresh_process": ["call_fresh", "run_fresh"],
     ".execute.grad_modes": ["grad_mode"],
     ".execute.inputs": ["CPU", "storage_identity", "whole_storage"],
+    ".kernels.variants": ["CompareVariants"],
+    ".recordings.files": ["RecordedCall", "read_calls"],
+    ".recordings.recorder": ["record_calls"],
+    ".recordings.replay": ["memory_needed", "replay_calls"],
     ".targets": ["Target", "make_target"],
     ".targets.ascend": ["features", "formats", "loading"],
     ".torch_internals": ["lazy_tensors", "replacements", "torchscript"],

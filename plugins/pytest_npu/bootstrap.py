@@ -10,6 +10,7 @@ import pytest
 from npu_conformance.errors import SetupError
 from npu_conformance.targets.base import ASCEND_BACKENDS, EAGER_ONLY
 from pytest_npu import private_names
+from pytest_npu.collection import recorded_calls
 from pytest_npu.collection.selection import Selection
 from pytest_npu.execution.captured_output import OutputLimit
 from pytest_npu.execution.device import DeviceConfig, DeviceContext, check_backends_exist, device_context
@@ -37,6 +38,9 @@ def start_active_run(config: pytest.Config) -> None:
         return
     junit_copy = None if hasattr(config, "workerinput") else _take_junit_path(config)
     settings = npu_settings(config)
+    if settings.calls and not hasattr(config, "workerinput"):
+        with _as_usage_error():
+            recorded_calls.select_the_suite(config, settings.calls)
     # Inductor's own imports raise this one, in every worker.
     config.addinivalue_line("filterwarnings", r"ignore:`torch\.jit\.script_method` is")
     config.pluginmanager.register(Selection(), "npu-selection")

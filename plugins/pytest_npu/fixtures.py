@@ -117,11 +117,11 @@ def npu_compare_calls(npu_backend: str, npu_checker: Checker) -> CompareCalls:
 
 
 @pytest.fixture
-def npu_compare_variants(npu_backend: str, npu_checker: Checker, npu_seed: int) -> CompareVariants:
+def npu_compare_variants(npu_compare: Compare) -> CompareVariants:
     """`npu_compare_variants(operator, *args, reference=f)` checks every input family made from one example call."""
     from npu_conformance.kernels.variants import CompareVariants
 
-    return CompareVariants(npu_checker, npu_seed)
+    return CompareVariants(npu_compare)
 
 
 @pytest.fixture

@@ -45,5 +45,7 @@ def as_dropout(call: Call, results: Results) -> Dropout | None:
     if not (call.short_name in _FORWARD or (call.short_name in _BACKWARD and given["mask"].dtype != torch.bool)):
         return None
     source, output, mask = next(iter(given.values())), next(iter(results.values())), results.get("output[1]")
+    # A dropped infinity may become 0 or NaN.
+    source, output = (each.masked_fill(~source.isfinite(), 0) for each in (source, output))
     keep = 1 / (given["scale"] or math.inf) if "scale" in given else 1 - given["p"] * (given.get("train") is not False)
     return Dropout(call.name, source, output, mask if mask is not None and mask.dtype == torch.bool else output != 0, keep)

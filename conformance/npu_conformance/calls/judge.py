@@ -126,9 +126,12 @@ class CallJudge:
             raise references.NoReference("none of its results has a reference")
         for label in labels:
             results, whole = [run[label] for run in runs], on_cpu.pop(label)
-            # Accelerators keep statistics in float32 where the CPU rounds them, and the other way round.
-            is_statistic = label != labels[0] and whole.is_floating_point() and whole.dtype != results[0].dtype
-            keeps_dtype = not (is_statistic or refuses_dtypes or in_float32)
+            if label != labels[0] and whole.is_floating_point() and results[0].is_floating_point() and not in_float32:
+                # Accelerators keep statistics in float32 where the CPU rounds them. The narrower dtype is promised.
+                narrower = min(whole.dtype, results[0].dtype, key=lambda dtype: dtype.itemsize)
+                results, whole = [each.to(narrower) for each in results], whole.to(narrower)
+            dtype = results[0].dtype if refuses_dtypes or label != labels[0] else None
+            keeps_dtype = not (refuses_dtypes or in_float32)
             if all(_is_equal(each, whole, keeps_dtype) for each in results):
                 continue
             part = Part(call)
@@ -136,8 +139,7 @@ class CallJudge:
                 worst = next(each for each in reversed(results) if not _is_equal(each, whole, keeps_dtype))
                 part = part_around_the_worst(call, self._computing(label, in_float32 or refuses_dtypes), whole, worst)
             del whole
-            compute = self._computing(label, is_statistic or refuses_dtypes, results[0].dtype)
-            self._judge_part(observed, label, part, compute, results, verdict)
+            self._judge_part(observed, label, part, self._computing(label, refuses_dtypes, dtype), results, verdict)
 
     def _on_cpu(self, call: Call, in_float32: bool) -> tuple[Results, bool]:
         """The CPU's results, and whether it takes this mix of dtypes only after a cast to float32."""
@@ -153,7 +155,7 @@ class CallJudge:
     def _computing(self, label: str, widens: bool, dtype: torch.dtype | None = None) -> Callable[[Call], Tensor]:
         def compute(call: Call) -> Tensor:
             result = _labelled(self.expected(references.in_float32(call) if widens else call))[label]
-            return result.to(dtype if widens and dtype else result.dtype, copy=call.is_view)
+            return result.to(dtype if dtype and dtype.is_floating_point else result.dtype, copy=call.is_view)
 
         return compute
 

@@ -26,12 +26,14 @@ _LIBRARY_KERNELS = ("mm", "matmul", "linear", "convolution", "attention", "dropo
 _DEPENDS_ON_VALUES = {torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output}
 
 
-@dataclass(frozen=True)
 class _Value:
-    """An argument of the region, or a result of one of its steps."""
+    """An argument of the region, or a result of one of its steps. As a dataclass it would not be a leaf."""
 
-    step: int | None
-    name: str  # of the argument, or the result's label
+    def __init__(self, step: int | None, name: str) -> None:
+        self.step, self.name = step, name  # of the argument, or the result's label
+
+    def __repr__(self) -> str:
+        return f"{self.step}.{self.name}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,23 +108,30 @@ class RegionFinder:
         self._takes_part = False
 
     def before(self, call: Call, place: Place) -> None:
+        own = self._own_storages()
+        uses_a_result = any(storage_identity(each) in own for each in call.tensors.values())
         if call.is_view or call.is_uninitialised:
-            is_inner = any(self._values.get(each, _Value(None, "")).step is not None for each in call.tensors.values())
-            self._takes_part = is_inner and call.is_view and not call.written and call.short_name != "detach"
+            is_known = all(each in self._values for each in call.tensors.values())
+            self._takes_part = call.is_view and uses_a_result and is_known and not call.written
             return
-        inputs = {storage_identity(each) for each in self._arguments.values() if isinstance(each, Tensor)}
         writes_outside = any(
-            storage_identity(each) in inputs or each not in self._values for each in call.written.values()
+            each not in self._values or storage_identity(each) not in own
+            for each in call.written.values()
         )
         is_special = references.has_several_answers(call) or differentiated(call) is not None
-        self._takes_part = is_generated(call) and not (writes_outside or is_special)
-        turned = bool(self._places) and self._places[-1].is_backward != place.is_backward
-        if not self._takes_part or turned or len(self._steps) >= _MOST_STEPS:
-            takes_part = self._takes_part and not call.written
+        takes_part = is_generated(call) and not (writes_outside or is_special)
+        is_full = len(self._steps) >= _MOST_STEPS or any(each.is_backward != place.is_backward for each in self._places)
+        # A compiler also fuses across a call that does not need the region, such as the second product of a gated MLP.
+        if is_full or (not takes_part and (uses_a_result or bool(call.written))):
             self.finish()
-            self._takes_part = takes_part
-        if is_generated(call) and not self._takes_part:
+            takes_part &= not call.written
+        self._takes_part = takes_part
+        if is_generated(call) and not takes_part:
             self._found(call, [place])
+
+    def _own_storages(self) -> set[Any]:
+        storages = (reference() for reference in self._storages.values())
+        return {(each.device, each.data_ptr()) for each in storages if each is not None}
 
     def after(self, call: Call, returned: Any, place: Place) -> None:
         if not self._takes_part:
@@ -136,7 +145,7 @@ class RegionFinder:
                     self._storages[value] = weakref.ref(result.untyped_storage())
 
     def finish(self) -> None:
-        outputs = [value for value, storage in self._storages.items() if storage() or value not in self._used]
+        outputs = [value for value, storage in self._storages.items() if storage() is not None or value not in self._used]
         if outputs:
             region = Region(list(self._arguments), self._steps, outputs)
             self._found(Call(region, self._arguments), [self._places[value.step or 0] for value in outputs])

@@ -21,8 +21,11 @@ from npu_reports.utils.text import some_of
 _COMPILE_ARGUMENTS = {"fullgraph": True, "dynamic": False}
 
 
-def run_and_judge(checker: Checker, judge: CallJudge, call: Call, layouts: dict[str, Layout]) -> Verdict:
-    """Checks a call whose tensors are on the host. It is compiled too if the checker has a backend."""
+def run_and_judge(checker: Checker, judge: CallJudge, call: Call, layouts: dict[str, Layout], is_valid: bool = False) -> Verdict:
+    """Checks a call whose tensors are on the host. It is compiled too if the checker has a backend.
+
+    `is_valid` says that the device has run it before, so that an error in eager mode is a mistake of ours.
+    """
     observed = Observed(call, layouts, {}, run=functools.partial(_run, may_guess=judge.may_guess))
     side, kernels = Side.EAGER, []
     try:
@@ -34,6 +37,8 @@ def run_and_judge(checker: Checker, judge: CallJudge, call: Call, layouts: dict[
                 observed.compiled, kernels = _run_compiled(checker, placed, judge.may_guess)
             del placed
     except Exception as error:
+        if is_valid and side is Side.EAGER and not isinstance(error, NotEmulated):
+            raise
         return verdict_on_error(checker, judge, observed, error, side)
     verdict = judge.judge(observed)
     for finding in verdict.findings:

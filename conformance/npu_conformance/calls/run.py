@@ -108,7 +108,8 @@ class CheckedRun:
             if len(self._failed_operators) < _MOST_FAILURES:
                 call = waiting.call.with_tensors(torch.load(waiting.file, weights_only=True))
                 self.counts.compiled += 1
-                self._record(call, run_and_judge(self._checker, self._judge, call, waiting.layouts), waiting.places)
+                verdict = run_and_judge(self._checker, self._judge, call, waiting.layouts, is_valid=True)
+                self._record(call, verdict, waiting.places)
         shapes = sum(map(len, self._region_shapes.values()))
         if left_out := shapes - len(self._waiting):
             self._checker.evidence.note(f"{counted(left_out, 'further shape')} of regions were not compiled")

@@ -273,14 +273,19 @@ class Checker:
         return [finding for finding in findings if finding.outcome is not Outcome.SKIPPED]
 
     def _conclude(self, checked: list[CaseResults], findings: list[Finding]) -> None:
-        if failures := self._failures(checked, findings):
-            first, *others = sorted(failures, key=lambda finding: -SEVERITY[finding.outcome])
-            also = first_lines([f"also {each.outcome}: {each.summary}" for each in others], _OTHER_FINDINGS_SHOWN)
-            raise ComparisonFailed(first, first.details + also) from first.cause
+        conclude(self._failures(checked, findings))
         if findings and not checked:
             raise OutsideLimits(findings[0].summary)
         if not checked:
             raise CheckFailed(Outcome.FAIL, "there was no case to check")
+
+
+def conclude(failures: list[Finding]) -> None:
+    """Raise the most severe of the failures, if there is any."""
+    if failures:
+        first, *others = sorted(failures, key=lambda finding: -SEVERITY[finding.outcome])
+        also = first_lines([f"also {each.outcome}: {each.summary}" for each in others], _OTHER_FINDINGS_SHOWN)
+        raise ComparisonFailed(first, first.details + also) from first.cause
 
 
 def _rows(columns: Sequence[Sequence[T]]) -> list[list[T]]:

@@ -64,7 +64,7 @@ def _matmul_backward(
     gradient: Tensor, left: Tensor, right: Tensor, wanted: list[bool]
 ) -> tuple[Tensor | None, Tensor | None]:
     """torch_npu differentiates matmul as one operator. The CPU decomposes it first, and so has no such kernel."""
-    a, b = left, right
+    a, b, gradient = map(_at_least_float32, (left, right, gradient))  # the sum over a batch is rounded only once
     if b.dim() == 1:
         b, gradient = b.unsqueeze(-1), gradient.unsqueeze(-1)
     if a.dim() == 1:

@@ -1,6 +1,7 @@
 """How a run describes itself: its environment, and the command that repeats one of its tests."""
 
 import datetime
+import hashlib
 import os
 import platform
 import shlex
@@ -30,6 +31,7 @@ def describe_run(settings: Settings, hosts: list[MachineInfo]) -> RunInfo:
             "dtype": ",".join(settings.dtypes) or "all",
             **_search_options(settings),
             **_simulator_options(settings),
+            **({"calls": ",".join(map(_name_and_digest, settings.calls))} if settings.calls else {}),
             # Not the wheel's path: that may differ between hosts, and stays the same when a file is edited.
             **({"wheel": hosts[0].survey.fingerprint} if hosts[0].target == "emulator" else {}),
             **dict.fromkeys(_flags(settings), "on"),
@@ -56,7 +58,12 @@ def rerun_command(test: ItemInfo, settings: Settings, info: RunInfo, here: Path)
     inside = settings.report if settings.report.name == "rerun" else settings.report / "rerun"
     options["report"] = os.path.relpath(inside, here) if inside.is_relative_to(here) else str(inside)
     words = [*_flags(settings), *(f"{name}={value}" for name, value in options.items())]
+    words += [f"calls={path}" for path in settings.calls if test.suite == "calls"]
     return " ".join(["pytest", test.selector, *(shlex.quote(f"--npu-{word}") for word in words)])
+
+
+def _name_and_digest(path: Path) -> str:
+    return f"{path.name}@{hashlib.sha256(path.read_bytes()).hexdigest()[:8]}"
 
 
 def _flags(settings: Settings) -> list[str]:

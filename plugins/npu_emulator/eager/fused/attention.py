@@ -57,7 +57,7 @@ def _attention(
     elif sparse_mode not in (0, 1):
         raise NotEmulated(f"sparse_mode {sparse_mode}")
     elif mask is not None:
-        seen &= ~mask
+        seen = seen & ~mask  # it may differ between heads
     output = F.scaled_dot_product_attention(q, k, v, seen, scale=scale, enable_gqa=True)
     scores = torch.einsum("bgrqd,bgkd->bgrqk", q.unflatten(1, (k.shape[1], -1)), k).flatten(1, 2) * scale
     sums = (scores.exp() * seen).sum(-1, keepdim=True).log()

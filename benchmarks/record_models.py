@@ -6,9 +6,9 @@ Each model has the widths of a published one, two layers and random weights. It 
 from pathlib import Path
 
 import torch
-from models import tokens
 from transformers import AutoModelForCausalLM, LlamaConfig, MixtralConfig
 
+from models import tokens
 from npu_conformance import record_calls
 
 FOLDER = Path(__file__).parents[1] / "suites" / "npu_suites" / "recordings"

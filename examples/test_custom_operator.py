@@ -21,3 +21,23 @@ def _(x, gamma):
 def test_rms_norm(npu_compare, npu_dtype):
     x, gamma = torch.randn(8, 96).to(npu_dtype), torch.randn(96).to(npu_dtype)
     npu_compare.using(reference=plain_rms_norm)(rms_norm, x, gamma)
+
+
+def test_rms_norm_on_every_kind_of_input(npu_compare_variants, npu_dtype):
+    x, gamma = torch.randn(8, 96).to(npu_dtype), torch.randn(96).to(npu_dtype)
+    npu_compare_variants(rms_norm, x, gamma, reference=plain_rms_norm)
+
+
+def plain_quantise(x):
+    scale = x.abs().amax(-1, keepdim=True) / 127
+    return (x / scale).round().to(torch.int8), scale
+
+
+def quantise(x):
+    largest = x.abs().amax(-1, keepdim=True)
+    return (x * (127 / largest)).round().to(torch.int8), largest / 127
+
+
+def test_quantise(npu_compare):
+    """A product with the reciprocal rounds a few elements to the other side."""
+    npu_compare.using(reference=plain_quantise, atol=1, rtol=0, max_mismatch=1e-4)(quantise, torch.randn(256, 4096))

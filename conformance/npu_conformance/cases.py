@@ -68,7 +68,9 @@ class Case:
         inside = tuple(f"{type(module).__name__}." for _, module in modules)
         for name, value in named_arguments(self.args, self.kwargs):
             if not name.startswith(inside):
-                lines.append(f"{name}: {describe_tensor(value) if isinstance(value, torch.Tensor) else repr(value)[:120]}")
+                lines.append(
+                    f"{name}: {describe_tensor(value) if isinstance(value, torch.Tensor) else repr(value)[:120]}"
+                )
         return lines
 
 

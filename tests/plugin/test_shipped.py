@@ -12,9 +12,11 @@ TANH = "npu_suites/test_ops.py::test_eager[tanh-float32]"
 
 
 def test_examples(lab):
-    done = lab.pytest(*(CHECKOUT / "examples").glob("test_*.py"), "--npu-backend=ascendc", "--npu-dtype=bf16")
-    assert set(done.outcomes.values()) == {"pass"}
-    assert len(done.outcomes) == 7
+    """A model has dozens of kernels, so its examples run in eager mode."""
+    model = CHECKOUT / "examples" / "test_model.py"
+    others = sorted({*(CHECKOUT / "examples").glob("test_*.py")} - {model})
+    assert list(lab.pytest(*others, "--npu-backend=ascendc", "--npu-dtype=bf16").outcomes.values()) == ["pass"] * 9
+    assert list(lab.pytest(model, "--npu-backend=none").outcomes.values()) == ["pass"] * 3
 
 
 def test_ops_suite_blames_the_faulty_operator_and_side_alone(lab):

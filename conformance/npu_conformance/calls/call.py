@@ -126,7 +126,9 @@ class Call:
     def is_view(self) -> bool:
         if not is_overload(self.operator):
             return False
-        return self.operator.is_view or torch.Tag.inplace_view in self.operator.tags or self.short_name in _WITHOUT_VALUES
+        return (
+            self.operator.is_view or torch.Tag.inplace_view in self.operator.tags or self.short_name in _WITHOUT_VALUES
+        )
 
     def mapped(self, change: Callable[[Any], Any]) -> Call:
         return Call(self.operator, map_leaves(change, self.arguments))
@@ -176,7 +178,7 @@ class Call:
         return call.results(call.run(function))
 
     def list_items(self) -> list[Call]:
-        """For an operator on lists, such as those of optimizers, one call for each position. Otherwise the call itself."""
+        """For an operator on lists, as in optimizers, one call for each position. Otherwise the call itself."""
         if not self.is_on_lists:
             return [self]
         length = len(next(iter(self.arguments.values())))

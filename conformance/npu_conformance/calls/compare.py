@@ -29,7 +29,7 @@ _LOSS = ("output['loss']", "output.loss")
 
 @dataclass(frozen=True)
 class CompareCalls:
-    """The type of `npu_compare_calls`. Calling it returns the counts, or raises CheckFailed for the first wrong call."""
+    """The type of `npu_compare_calls`. A call returns the counts, or raises CheckFailed for the first wrong call."""
 
     checker: Checker
     references: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
@@ -60,7 +60,9 @@ class CompareCalls:
             summary = f"no operator call on {self.checker.device} was judged"
             raise CheckFailed(Outcome.FAIL, summary, counts.describe())
         if unused := self.references.keys() - judge.used_references:
-            raise CheckFailed(Outcome.FAIL, f"the program never called {', '.join(sorted(unused))}, which has a reference")
+            raise CheckFailed(
+                Outcome.FAIL, f"the program never called {', '.join(sorted(unused))}, which has a reference"
+            )
         return counts
 
 
@@ -87,7 +89,9 @@ def check_each_call(
 
 def failure_of(findings: list[Finding], *remarks: str) -> ComparisonFailed:
     first, *others = findings
-    return ComparisonFailed(first, [*first.details, *(f"also {each.outcome}: {each.summary}" for each in others), *remarks])
+    return ComparisonFailed(
+        first, [*first.details, *(f"also {each.outcome}: {each.summary}" for each in others), *remarks]
+    )
 
 
 def _placed(case: Case, device: torch.device, copies_device_tensors: bool) -> tuple[tuple[Any, ...], dict[str, Any]]:

@@ -48,4 +48,6 @@ def as_dropout(call: Call, results: Results) -> Dropout | None:
     # A dropped infinity may become 0 or NaN.
     source, output = (each.masked_fill(~source.isfinite(), 0) for each in (source, output))
     keep = 1 / (given["scale"] or math.inf) if "scale" in given else 1 - given["p"] * (given.get("train") is not False)
-    return Dropout(call.name, source, output, mask if mask is not None and mask.dtype == torch.bool else output != 0, keep)
+    return Dropout(
+        call.name, source, output, mask if mask is not None and mask.dtype == torch.bool else output != 0, keep
+    )

@@ -118,6 +118,8 @@ class CallJudge:
 
     def _judge_results(self, observed: Observed, verdict: Verdict) -> None:
         call = observed.call
+        if not observed.eager:
+            raise references.NoReference("it returns no tensor")
         runs = [_labelled(references.comparable(call, each)) for each in (observed.eager, observed.compiled) if each]
         is_large = any(elements(call, result) > LARGE for result in runs[0].values())
         in_float32 = is_large and any(name in call.short_name for name in _MATRIX_PRODUCTS)
@@ -205,7 +207,8 @@ def _is_equal(actual: Tensor, on_cpu: Tensor, keeps_dtype: bool) -> bool:
     if actual.dtype != on_cpu.dtype and (keeps_dtype or not actual.is_floating_point()):
         return False
     return actual.shape == on_cpu.shape and (
-        torch.equal(actual, rounded := on_cpu.to(actual.dtype)) or (actual.numel() <= LARGE and same_values(actual, rounded))
+        torch.equal(actual, rounded := on_cpu.to(actual.dtype))
+        or (actual.numel() <= LARGE and same_values(actual, rounded))
     )
 
 

@@ -13,42 +13,66 @@ from npu_conformance.calls.stream import ModulePaths
 from npu_conformance.cases import Case, call_module, named_tensors
 from npu_conformance.check.checker import Checker, Evidence
 from npu_conformance.check.results import ComparisonFailed, Finding
-from npu_conformance.errors import CheckFailed
+from npu_conformance.errors import CheckFailed, first_line
 from npu_conformance.execute.cpu_modes import autocast_dtype, on_cpu
 from npu_conformance.execute.inputs import CPU, Placement, place_arguments
 from npu_conformance.oracle.reference import CpuReference
-from npu_conformance.utils.trees import map_leaves
+from npu_conformance.utils.trees import map_leaves, named_leaves
 from npu_reports.outcomes import Outcome
 
-MANY_OPERATORS = 8  # different ones. With fewer, the failure of the whole function says enough
+_MANY_OPERATORS = 8  # different ones. With fewer, the failure of the whole function says enough
+_MANY_MODULES = 16
 _WRONG = (Outcome.WRONG_EAGER, Outcome.WRONG_COMPILED, Outcome.IMPRECISE)
 
 
-def locate(checker: Checker, case: Case, failure: ComparisonFailed) -> None:
-    """Raises the failure with its place. Returns only if the whole was inconclusive, and every part is right."""
+def locate(checker: Checker, case: Case, failure: ComparisonFailed | None) -> None:
+    """Returns only if every part is right, and the whole has passed or was inconclusive."""
     __tracebackhide__ = True
-    whole = failure.finding
-    if whole.outcome not in (*_WRONG, Outcome.INCONCLUSIVE) or case.reference or case.tolerance:
-        raise failure
-    if len((whole.cpu_ref or CpuReference(case, checker.device.type)).operators) < MANY_OPERATORS:
-        raise failure
-    is_eager = whole.outcome is not Outcome.INCONCLUSIVE and not whole.compiled_with
-    parts = dataclasses.replace(checker, evidence=Evidence(), backend=None if is_eager else checker.backend)
+    whole = failure.finding if failure else None
+    if not _has_many_parts(case, whole, checker.device.type):
+        if failure:
+            raise failure
+        return
+    is_wrong = whole is not None and whole.outcome in _WRONG
+    compiles = whole is None or not is_wrong or whole.compiled_with
+    parts = dataclasses.replace(checker, evidence=Evidence(), backend=checker.backend if compiles else None)
+    findings, remark, is_complete = _check_parts(parts, case)
+    if findings:
+        if whole and is_wrong:  # expectations and dashboards know the outcome of the whole
+            findings[0] = dataclasses.replace(findings[0], outcome=whole.outcome)
+        as_a_whole = (
+            f"is {whole.outcome}: {whole.summary}" if whole else "is inside its tolerance, which is much wider."
+        )
+        raise failure_of(findings, f"The whole function {as_a_whole}") from None
+    if failure and (is_wrong or not is_complete):
+        raise ComparisonFailed(failure.finding, [*failure.details, f"In parts: {remark}"]) from None
+    checker.evidence.note(
+        f"{case.name} {'is inconclusive' if whole else 'has a wide tolerance'} as a whole. In parts: {remark}"
+    )
+
+
+def _has_many_parts(case: Case, whole: Finding | None, device_type: str) -> bool:
+    if case.reference or case.tolerance or case.compare_instead:  # these say nothing about the parts
+        return False
+    if whole is None:
+        leaves = (leaf for _, leaf in named_leaves((case.args, case.kwargs), ""))
+        return sum(len(list(each.modules())) for each in leaves if isinstance(each, torch.nn.Module)) >= _MANY_MODULES
+    if whole.outcome not in (*_WRONG, Outcome.INCONCLUSIVE):
+        return False
+    return len((whole.cpu_ref or CpuReference(case, device_type)).operators) >= _MANY_OPERATORS
+
+
+def _check_parts(checker: Checker, case: Case) -> tuple[list[Finding], str, bool]:
+    """The wrong parts, a remark on the others, and whether every part was judged."""
     try:
-        counts, findings = check_each_call(parts, CallJudge(parts), case)
-        findings = [each for each in findings if each.outcome in _WRONG] or list(_first_wrong_module(parts, case))
-    except Exception as error:  # the failure of the whole stands, whatever happens here
+        counts, findings = check_each_call(checker, CallJudge(checker), case)
+        wrong = [each for each in findings if each.outcome in _WRONG] or list(_first_wrong_module(checker, case))
+    except Exception as error:  # the verdict on the whole stands
         if isinstance(error, CheckFailed) and error.outcome is Outcome.DEVICE_LOST:
             raise
-        raise ComparisonFailed(whole, [*failure.details, f"Its parts could not be checked: {error!r:.200}"]) from None
-    if findings:
-        if whole.outcome is not Outcome.INCONCLUSIVE:  # expectations and dashboards know the outcome of the whole
-            findings[0] = dataclasses.replace(findings[0], outcome=whole.outcome)
-        raise failure_of(findings, f"The whole function is {whole.outcome}: {whole.summary}") from None
-    remark = "each operator call and each module is right alone: " + "; ".join(counts.describe())
-    if whole.outcome is not Outcome.INCONCLUSIVE or counts.not_judged or not counts.judged:
-        raise ComparisonFailed(whole, [*failure.details, remark.capitalize()[0] + remark[1:]]) from None
-    checker.evidence.note(f"{case.name} is inconclusive as a whole, but {remark}")
+        return [], f"they could not be checked: {first_line(error)}", False
+    remark = "; ".join(["no operator call and no module is wrong alone", *counts.describe()])
+    return wrong, remark, bool(counts.judged) and not (counts.not_judged or findings)
 
 
 def _first_wrong_module(checker: Checker, case: Case) -> Iterator[Finding]:

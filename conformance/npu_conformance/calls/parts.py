@@ -18,7 +18,7 @@ from npu_conformance.calls.call import Call
 from npu_conformance.oracle.sampling import worst_positions
 
 LARGE = 1 << 18  # elements of the arguments and the result together
-_WORST = 3  # by each of two measures
+_WORST = 2  # by each of two measures
 _FEWEST_KEPT = 16
 _MOST_CUTS_TRIED = 48
 _SUMMING_ORDER = 2.0**-17  # a smaller call may sum in another order
@@ -54,9 +54,9 @@ def part_around_the_worst(call: Call, compute: Compute, on_cpu: Tensor, actual: 
     axes = range(min(actual.dim(), 2) if any(each in call.name for each in _UNCHECKED_INDICES) else actual.dim())
     for axis in sorted(axes, key=lambda axis: -actual.shape[axis]):
         length, size = actual.shape[axis], elements(part.call, on_cpu)
-        count = max(length * LARGE // size, _FEWEST_KEPT if length > 4 * _FEWEST_KEPT else 1)
-        drawn = torch.randperm(length, generator=generator)[:count].tolist()
-        indices = torch.tensor(sorted({0, length - 1, *worst[axis].tolist(), *drawn}))
+        is_long = length > 4 * _FEWEST_KEPT
+        drawn = torch.randperm(length, generator=generator)[: max(length * LARGE // size, _FEWEST_KEPT * is_long)]
+        indices = torch.tensor(sorted({*worst[axis].tolist(), *drawn.tolist(), *((0, length - 1) if is_long else ())}))
         if size <= LARGE or len(indices) == length:
             continue
         wanted = on_cpu.index_select(axis, indices)

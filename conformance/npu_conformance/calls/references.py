@@ -11,7 +11,7 @@ from torch import Tensor
 from npu_conformance import fused_references
 from npu_conformance.calls.backward_operators import differentiated, portable_attention
 from npu_conformance.calls.call import Call, Results
-from npu_conformance.fused_references.common import softmax, widened
+from npu_conformance.fused_references.common import attend, widened
 from npu_conformance.operators import canonical
 from npu_conformance.torch_internals.dispatch import is_overload, schema_of
 from npu_conformance.utils.trees import named_leaves
@@ -20,7 +20,13 @@ _HALVES = (torch.float16, torch.bfloat16)
 # Their further outputs are saved for the backward pass, in a form that each device chooses.
 _ONLY_THE_FIRST_OUTPUT = {"native_batch_norm", "_native_batch_norm_legit", "_native_batch_norm_legit_no_training"}
 _ONLY_THE_FIRST_OUTPUT |= {"max_pool2d_with_indices", "max_pool3d_with_indices", "adaptive_max_pool2d"}
-_ONLY_THE_FIRST_OUTPUT |= {"nll_loss_forward", "nll_loss2d_forward", "log_sigmoid_forward", "_embedding_bag", "_ctc_loss"}
+_ONLY_THE_FIRST_OUTPUT |= {
+    "nll_loss_forward",
+    "nll_loss2d_forward",
+    "log_sigmoid_forward",
+    "_embedding_bag",
+    "_ctc_loss",
+}
 # Of tied elements, any may be named. So the elements that the indices point at are compared.
 _TIES = {
     "topk": canonical.top_values,
@@ -103,8 +109,7 @@ def _attention(
         scores = scores.masked_fill(torch.ones(scores.shape[-2:], dtype=torch.bool).triu(1), -math.inf)
     if attn_mask is not None:
         scores = scores + attn_mask if attn_mask.is_floating_point() else scores.masked_fill(~attn_mask, -math.inf)
-    # A matrix unit takes both operands in the dtype of the inputs.
-    return (widened(softmax(scores).to(value.dtype)) @ widened(value)).to(query.dtype)
+    return attend(scores, value)
 
 
 def _rms_norm_backward(dy: Tensor, input: Tensor, gamma: Tensor, rstd: Tensor) -> tuple[Tensor, Tensor]:

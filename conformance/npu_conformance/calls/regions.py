@@ -56,7 +56,11 @@ class Region:
             if value.step is None:
                 return inputs[value.name]
             index = value.name.removeprefix("output").strip("[]")
-            return graph.call_function(operator.getitem, (results[value.step], int(index))) if index else results[value.step]
+            return (
+                graph.call_function(operator.getitem, (results[value.step], int(index)))
+                if index
+                else results[value.step]
+            )
 
         for step in self.steps:
             results.append(graph.call_function(step.operator, *step.mapped(node).args_and_kwargs()))
@@ -115,8 +119,7 @@ class RegionFinder:
             self._takes_part = call.is_view and uses_a_result and is_known and not call.written
             return
         writes_outside = any(
-            each not in self._values or storage_identity(each) not in own
-            for each in call.written.values()
+            each not in self._values or storage_identity(each) not in own for each in call.written.values()
         )
         is_special = references.has_several_answers(call) or differentiated(call) is not None
         takes_part = is_generated(call) and not (writes_outside or is_special)
@@ -145,7 +148,9 @@ class RegionFinder:
                     self._storages[value] = weakref.ref(result.untyped_storage())
 
     def finish(self) -> None:
-        outputs = [value for value, storage in self._storages.items() if storage() is not None or value not in self._used]
+        outputs = [
+            value for value, storage in self._storages.items() if storage() is not None or value not in self._used
+        ]
         if outputs:
             region = Region(list(self._arguments), self._steps, outputs)
             self._found(Call(region, self._arguments), [self._places[value.step or 0] for value in outputs])

@@ -21,7 +21,9 @@ from npu_reports.utils.text import some_of
 _COMPILE_ARGUMENTS = {"fullgraph": True, "dynamic": False}
 
 
-def run_and_judge(checker: Checker, judge: CallJudge, call: Call, layouts: dict[str, Layout], is_valid: bool = False) -> Verdict:
+def run_and_judge(
+    checker: Checker, judge: CallJudge, call: Call, layouts: dict[str, Layout], is_valid: bool = False
+) -> Verdict:
     """Checks a call whose tensors are on the host. It is compiled too if the checker has a backend.
 
     `is_valid` says that the device has run it before, so that an error in eager mode is a mistake of ours.

@@ -115,7 +115,9 @@ class CheckedRun:
             self._checker.evidence.note(f"{counted(left_out, 'further shape')} of regions were not compiled")
 
     def _handle(self, call: Call, run: Callable[[], Any]) -> Any:
-        devices = (leaf if isinstance(leaf, torch.device) else getattr(leaf, "device", None) for _, leaf in call.leaves())
+        devices = (
+            leaf if isinstance(leaf, torch.device) else getattr(leaf, "device", None) for _, leaf in call.leaves()
+        )
         if not any(getattr(device, "type", None) == self._checker.device.type for device in devices):
             return run()
         place = self._paths.current()
@@ -160,7 +162,9 @@ class CheckedRun:
                 self._judge_if_new(item, key, before[at], copied.get(at), host_copies(results), place)
         return returned
 
-    def _judge_if_new(self, item: Call, key: Any, before: Call, copied: Call | None, results: Results, place: Place) -> None:
+    def _judge_if_new(
+        self, item: Call, key: Any, before: Call, copied: Call | None, results: Results, place: Place
+    ) -> None:
         sizes = tuple(map(_size_class, results.values()))
         is_origin = any(isinstance(size, str) for size in sizes) and _is_finite(copied or before.on_host())
         if sizes in self._sizes_seen.setdefault(key, set()) and not (is_origin or self._every_call):
@@ -170,10 +174,14 @@ class CheckedRun:
         observed = Observed(copied or before.on_host(), item.layouts, results)
         verdict = self._thread.submit(self._judge.judge, observed).result()
         for path in item.tensors.keys() - item.written.keys() if copied else ():
-            is_shared = any(item.tensors[path].untyped_storage() is each.untyped_storage() for each in item.written.values())
+            is_shared = any(
+                item.tensors[path].untyped_storage() is each.untyped_storage() for each in item.written.values()
+            )
             if not is_shared and not _is_unchanged(observed.call.tensors[path], item.tensors[path]):
                 summary = f"{item.name}({item.shapes()}): it overwrites its argument {path}"
-                verdict.add(path, Finding(Case(item.name, item.run, ()), Outcome.WRONG_EAGER, summary, observed.describe()))
+                verdict.add(
+                    path, Finding(Case(item.name, item.run, ()), Outcome.WRONG_EAGER, summary, observed.describe())
+                )
         if is_origin:
             self._explain_nonfinite(item, verdict, place)
         self._record(item, verdict, [place])
@@ -225,7 +233,9 @@ def _size_class(result: Tensor) -> int | str | None:
 
 def _is_finite(call: Call) -> bool:
     numbers = [leaf for _, leaf in call.leaves() if isinstance(leaf, float)]
-    return all(map(math.isfinite, numbers)) and not any(isinstance(_size_class(each), str) for each in call.tensors.values())
+    return all(map(math.isfinite, numbers)) and not any(
+        isinstance(_size_class(each), str) for each in call.tensors.values()
+    )
 
 
 def _is_unchanged(before: Tensor, on_device: Tensor) -> bool:

@@ -81,8 +81,11 @@ class Checker:
         """Check columns. A column is a sequence of calls of one function, which share one compiled graph."""
         self._conclude(*self._run(columns))
 
-    def check_call(self, case: Case, compiled: Callable[..., Any] | None, how: Compilation | None) -> None:
-        """Check one call of a function that the caller has compiled, and may have called before."""
+    def check_call(self, case: Case, compiled: Callable[..., Any] | None, how: Compilation | None) -> bool:
+        """Check one call of a function that the caller has compiled, and may have called before.
+
+        Returns whether it passed only under a bound that may hide an error of one step among many.
+        """
         findings: list[Finding] = []
         checked = self._run_eager([case], findings)
         if checked and compiled:
@@ -92,6 +95,7 @@ class Checker:
             except Exception as error:
                 findings.append(self._finding(error, Side.COMPILED, checked[0].cpu_ref, how))
         self._conclude(checked, findings)
+        return checked[0].oracle.was_lenient
 
     def check_strides(self, cases: Sequence[Case]) -> None:
         """Compare the strides of eager outputs with the CPU's, and nothing else."""

@@ -33,7 +33,8 @@ _MAX_ELEMENTS_KEPT = 100_000
 _PRECISIONS = ("default", *RATIOS, "mixed")
 _COMPILE_KEYWORDS = list(inspect.signature(torch.compile).parameters)[1:]
 
-Locate = Callable[[Checker, Case, ComparisonFailed], None]  # raises the failure with its place, or finds the case right
+# Checks the parts of a case that has failed, or has passed under a wide bound. It raises the failure that stands.
+Locate = Callable[[Checker, Case, ComparisonFailed | None], None]
 
 
 @dataclass
@@ -100,33 +101,35 @@ class Compare:
         __tracebackhide__ = True
         name = f"call {len(self.checker.evidence.cases) + 1} of {function_name(function)}"
         case = self.case(name, function, args, kwargs)
-        require_host_memory(case, torch.is_grad_enabled())
+        require_host_memory(captured.lift_host_tensors(case), torch.is_grad_enabled())
         # Not `is`: a bound method is a new object each time.
         known = next((each for each in self._compiled if each.function == function), None)
         callee = case.function = known.callee if known else case.function
         case, variables = captured.lift(case, self.checker.device.type)
-        require_host_memory(case, torch.is_grad_enabled())
         if known is None and self.checker.backend:
             known = _Compiled(function, callee, _compile(self.checker, with_own_code(callee), self.arguments))
             self._compiled.append(known)
         try:
-            self._check(case, known, variables)
+            was_lenient = self._check(case, known, variables)
         except ComparisonFailed as failure:
             if not self._locate:
                 raise
             self._locate(self.checker, case, failure)
+        else:
+            if was_lenient and self._locate:
+                self._locate(self.checker, case, None)
 
-    def _check(self, case: Case, known: _Compiled | None, variables: list[captured.Variable]) -> None:
+    def _check(self, case: Case, known: _Compiled | None, variables: list[captured.Variable]) -> bool:
         __tracebackhide__ = True
         checker = self.checker
         if checker.backend is None or known is None:
-            checker.check_call(case, None, None)
-            return
+            return checker.check_call(case, None, None)
         how = Compilation(checker.backend, self.arguments, list(known.calls))
-        checker.check_call(case, captured.binding(known.compiled, variables), how)
+        was_lenient = checker.check_call(case, captured.binding(known.compiled, variables), how)
         if sum(tensor.numel() for tensor in named_tensors(case.args, case.kwargs).values()) <= _MAX_ELEMENTS_KEPT:
             args, kwargs = place_arguments(case, Placement(CPU))
             known.calls.append(dataclasses.replace(case, args=args, kwargs=kwargs))
+        return was_lenient
 
 
 def as_case(name: str, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Case:

@@ -18,7 +18,9 @@ def shortage(elements: int, with_gradient: int = 0) -> str:
     needed = (elements - with_gradient) * _BYTES_WITHOUT_GRADIENT + with_gradient * _BYTES_WITH_GRADIENT
     if needed <= _ALWAYS_FITS or needed <= (available := psutil.virtual_memory().available):
         return ""
-    return f"needs about {format_size(needed)} of host memory for {elements:,} elements; {format_size(available)} is free"
+    return (
+        f"needs about {format_size(needed)} of host memory for {elements:,} elements; {format_size(available)} is free"
+    )
 
 
 def require_host_memory(case: Case, grad_enabled: bool) -> None:

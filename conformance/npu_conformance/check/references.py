@@ -1,6 +1,5 @@
 """Gives a test's reference the arguments of the call, also where the function under test is a module."""
 
-import copy
 import dataclasses
 import inspect
 from collections.abc import Callable
@@ -22,8 +21,9 @@ def for_module_call(case: Case, device_type: str, note: Callable[[str], None]) -
     if isinstance(reference, torch.nn.Module) and _shapes(reference) == _shapes(module):
         return dataclasses.replace(case, reference=_with_the_weights_of_the_module(reference))
     if any(each.requires_grad for each in module.parameters()) and not captured.reaches(reference, module):
-        note(f"the reference does not use the parameters of {type(module).__name__}, so their gradients were not compared")
-        module = copy.deepcopy(module).requires_grad_(False)
+        note(f"the reference does not use {type(module).__name__}'s parameters, so their gradients were not compared")
+        [module], _ = place_arguments(Case("", case.function, (module,)), Placement(CPU))
+        module.requires_grad_(False)
     return dataclasses.replace(case, args=(module, *args), reference=captured.calling(reference, skips=1))
 
 

@@ -17,7 +17,7 @@ import torch
 from npu_conformance.cases import Case
 from npu_conformance.execute.cpu_modes import on_cpu
 from npu_conformance.execute.inputs import CPU, Placement, place_arguments
-from npu_conformance.utils.state import is_object, named_state
+from npu_conformance.utils.state import devices_and_operators_in, is_object, named_state
 
 KEYWORD = "captured_variables"
 _LIBRARIES = ("torch", "pytest", "_pytest", "pytest_npu", "npu_conformance", "unittest")
@@ -113,7 +113,9 @@ def reaches(function: Callable[..., Any], module: torch.nn.Module) -> bool:
 
 
 def _holds_a_parameter_of(value: Any, arguments: list[Any]) -> bool:
-    parameters = {id(each) for module in arguments if isinstance(module, torch.nn.Module) for each in module.parameters()}
+    parameters = {
+        id(each) for module in arguments if isinstance(module, torch.nn.Module) for each in module.parameters()
+    }
     return bool(parameters) and _is_copyable_data(value) and any(id(each) in parameters for each in _tensors(value))
 
 
@@ -188,7 +190,8 @@ def _is_copyable_data(value: Any) -> bool:
     if not (is_ours or isinstance(value, (list, tuple, dict))):
         return False
     try:
-        copy.deepcopy(value, {id(leaf): leaf for _, leaf in named_state(value, "")})
+        kept = (*(leaf for _, leaf in named_state(value, "")), *devices_and_operators_in(value))
+        copy.deepcopy(value, {id(each): each for each in kept})
     except (TypeError, RuntimeError, copy.Error):  # such as an open file
         return False
     return True

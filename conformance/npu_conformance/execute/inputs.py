@@ -11,7 +11,7 @@ import torch
 from npu_conformance.cases import Case, named_tensors
 from npu_conformance.errors import CheckFailed, first_line
 from npu_conformance.torch_internals.lazy_tensors import negated_view
-from npu_conformance.utils.state import devices_in, holds_tensors, is_object
+from npu_conformance.utils.state import devices_and_operators_in, holds_tensors, is_object
 from npu_conformance.utils.trees import map_leaves
 from npu_reports.outcomes import Outcome
 
@@ -89,7 +89,8 @@ class _Copier:
         tensors = named_tensors((value,), {}).values()
         for tensor in tensors:
             self.argument(tensor)
-        self._copies.update({id(device): self._place.device for device in devices_in(value)})
+        for each in devices_and_operators_in(value):
+            self._copies[id(each)] = self._place.device if isinstance(each, torch.device) else each
         try:
             return copy.deepcopy(value, self._copies)
         except (TypeError, RuntimeError, copy.Error) as error:

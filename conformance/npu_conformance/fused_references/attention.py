@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from npu_conformance.fused_references.common import softmax, widened
+from npu_conformance.fused_references.common import attend, widened
 
 _TOP_LEFT_CAUSAL, _BOTTOM_RIGHT_CAUSAL = 2, 3
 
@@ -93,8 +93,7 @@ def _attention(
         elif mask is not None:
             own = mask[number % len(mask)] if mask.dim() == 4 else mask
             scores = scores.masked_fill(own[..., :rows, :columns], -math.inf)
-        # A matrix unit takes both operands in the dtype of the inputs.
-        outputs.append((widened(softmax(scores).to(v.dtype)) @ widened(v)).to(query.dtype))
+        outputs.append(attend(scores, v))
         sums.append(scores.logsumexp(-1, keepdim=True))
     return _joined(outputs, wanted or given), sums
 

@@ -9,7 +9,9 @@ from torch import Tensor
 from npu_conformance.cases import Case
 from npu_conformance.operators.families import layouts, sizes, values
 from npu_conformance.operators.families.common import cpu_outputs, is_ordinary, subjects
+from npu_conformance.operators.families.sizes import Axis
 
+_BEYOND_16_BITS = 70_001  # elements
 _LONG = (4099, 1025)
 
 
@@ -23,7 +25,12 @@ class Families:
         return self._valid(case for base in self._bases for case in layouts.in_each_layout(base, may_expand=True))
 
     def sizes(self) -> list[Case]:
-        return self._valid([*self._bases[1:], *(sizes.at_each_size(self._axes) if self._axes else ())])
+        if not self._axes:
+            return []
+        axis, first = self._axes[0], subjects(self.example)[0]
+        length = _BEYOND_16_BITS * first.shape[axis.index] // max(first.numel(), 1) + 1
+        large = [axis.stretched(length)] if axis.fits(length, 8 * _BEYOND_16_BITS) else []
+        return self._valid([*self._bases[1:], *sizes.at_each_size(self._axes), *large])
 
     def values(self) -> list[Case]:
         return self._valid(values.with_each_kind_of_value(self._bases[-1], integer_limits=False))
@@ -46,7 +53,7 @@ class Families:
         return [self.example, *(self._valid([tiled]) if tiled is not self.example else [])]
 
     @cached_property
-    def _axes(self) -> list[sizes.Axis]:
+    def _axes(self) -> list[Axis]:
         return list(sizes.axes_of(self.example, unique_indices=False)) if subjects(self.example) else []
 
     def _valid(self, cases: Iterable[Case]) -> list[Case]:

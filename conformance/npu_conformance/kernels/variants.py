@@ -36,7 +36,7 @@ class CompareVariants:
     without: tuple[str, ...] = ()
 
     def using(self, *, without: Sequence[str] = (), **settings: Any) -> CompareVariants:
-        """`without` names families that the operator does not support. The other keywords are those of `npu_compare`."""
+        """`without` names families that the operator does not support. Other keywords are those of `npu_compare`."""
         without = [without] if isinstance(without, str) else without
         for name in set(without) - set(FAMILIES):
             raise ValueError(unknown_choice("family", name, FAMILIES))
@@ -72,9 +72,13 @@ class CompareVariants:
             made = {name: _of(example, getattr(families, name)()) for name in names}
             if example is plain:
                 checker.evidence.note("variants: " + ", ".join(f"{len(cases)} {name}" for name, cases in made.items()))
-            cases = [case for each in made.values() for case in (each if example is plain else spread(each, _GRADIENT_CASES))]
+            cases = [
+                case for each in made.values() for case in (each if example is plain else spread(each, _GRADIENT_CASES))
+            ]
             yield from eager.findings([[case] for case in cases])
-            compiled = _of(example, families.to_compile()) if {"layouts", "sizes"} <= set(names) and checker.backend else []
+            compiled = (
+                _of(example, families.to_compile()) if {"layouts", "sizes"} <= set(names) and checker.backend else []
+            )
             compiled = [dataclasses.replace(case, compares_strides=False) for case in compiled]
             yield from checker.findings([[case] for case in (*([] if example is plain else [example]), *compiled)])
         if "opcheck" not in self.without:
@@ -89,7 +93,9 @@ class CompareVariants:
         case = _with_gradients(given, lambda tensor: tensor.is_floating_point() or tensor.is_complex())
         why = _why_no_gradients(case, checker.device)
         if why:
-            checker.evidence.note(f"gradients were not checked: {why}. Set requires_grad on an argument to require them")
+            checker.evidence.note(
+                f"gradients were not checked: {why}. Set requires_grad on an argument to require them"
+            )
         return None if why else dataclasses.replace(case, name=f"{case.name} with gradients")
 
 
@@ -99,7 +105,9 @@ def _of(example: Case, variants: list[Case]) -> list[Case]:
 
 def _host_tensors(given: Case, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[torch.Tensor, ...]:
     """If the example has tensors on the device, those on the host are meant to stay there."""
-    pairs = list(zip(named_tensors(given.args, given.kwargs).values(), named_tensors(args, kwargs).values(), strict=True))
+    pairs = list(
+        zip(named_tensors(given.args, given.kwargs).values(), named_tensors(args, kwargs).values(), strict=True)
+    )
     return () if all(old.is_cpu for old, _ in pairs) else tuple(new for old, new in pairs if old.is_cpu)
 
 
@@ -145,7 +153,9 @@ def _opcheck(checker: Checker, case: Case) -> Iterator[Finding]:
     for operator, call in calls.items():
         results = torch.library.opcheck(operator, *call.args_and_kwargs(), raise_exception=False)
         for test, error in results.items():
-            if isinstance(error, Exception):
+            if isinstance(error, NotImplementedError) and "NYI devices" in str(error):
+                checker.evidence.note(f"opcheck cannot run {test} on {checker.device.type}")
+            elif isinstance(error, Exception):
                 summary = f"{operator_name(operator)} fails {test} of opcheck: {first_line(error)}"
                 yield Finding(case, Outcome.FAIL, summary, describe_inputs(case), error)
 

@@ -27,6 +27,7 @@ class Oracle:
     ) -> None:
         self.cpu_ref, self._device, self._policy = cpu_ref, device, (precision, reduced_precision)
         self._tolerance = Tolerance(cpu_ref, precision, reduced_precision)
+        self.was_lenient = False  # a 16-bit tensor needed the probes, whose bounds grow with the depth of a network
 
     def judge(self, actual: Outputs, eager: Outputs | None = None) -> Comparison:
         """Compare metadata, then values. `eager` is given when `actual` is the compiled result."""
@@ -37,6 +38,7 @@ class Oracle:
             oracle = self._for_a_sample(actual)
             oracle._judge_values(oracle.cpu_ref.in_sample(actual), eager and oracle.cpu_ref.in_sample(eager), of_values)
             self.cpu_ref.random = oracle.cpu_ref.random
+            self.was_lenient |= oracle.was_lenient
         if self.cpu_ref.random:
             return comparison
         of_values.mismatches[:0] = comparison.mismatches
@@ -45,7 +47,9 @@ class Oracle:
     def _for_a_sample(self, actual: Outputs) -> "Oracle":
         """The oracle of a large case judges a sample of each float tensor, which holds its worst elements."""
         cpu_ref = self.cpu_ref
-        keys = [key for key in cpu_ref.result.values if cpu_ref.working_dtype(key) and key not in cpu_ref.unchanged_inputs]
+        keys = [
+            key for key in cpu_ref.result.values if cpu_ref.working_dtype(key) and key not in cpu_ref.unchanged_inputs
+        ]
         share = sampled_share(sum(cpu_ref.elements[key] for key in keys))
         if share == 1 or cpu_ref.case.tolerance or self._policy[0] != "default":  # these count the elements
             return self
@@ -87,6 +91,7 @@ class Oracle:
                 break
             if self.cpu_ref.is_random_on_repeat():
                 return
+        self.was_lenient |= rule.is_probed and (rule.dtype.endswith("float16") or self.cpu_ref.autocast is not None)
         element = _worst_element(key, rule, actual, is_wrong=bool(problem))
         if key in self.cpu_ref.positions:
             rule = dataclasses.replace(rule, positions=self.cpu_ref.positions[key].numpy())

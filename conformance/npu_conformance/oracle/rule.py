@@ -88,7 +88,7 @@ class Rule:
         if outside := int(((residual > own_bound) | np.isinf(residual)).sum()):
             return f"{outside} of {actual.size} elements are outside the test's own tolerance"
         if (differing := int((self.shares(actual) > 1).sum())) > self.max_mismatch * actual.size:
-            return f"{differing} of {actual.size} elements differ, and the test's own rule allows {self.max_mismatch:g} of them"
+            return f"{differing} of {actual.size} elements differ, and max_mismatch is {self.max_mismatch:g}"
         return ""
 
     def _problem_of_elements(self, actual: np.ndarray) -> str:

@@ -62,7 +62,9 @@ class Tolerance:
         for rule in [self._basic(key)] if own.max_mismatch is None else self._usual_rules(key, actual):
             is_unlimited = own.atol is None and own.rtol is None
             bound = (np.inf if is_unlimited else own.atol or 0) + (own.rtol or 0) * finite(np.abs(rule.reference * 1.0))
-            yield dataclasses.replace(rule, own_bound=bound, max_mismatch=1 if own.max_mismatch is None else own.max_mismatch)
+            yield dataclasses.replace(
+                rule, own_bound=bound, max_mismatch=1 if own.max_mismatch is None else own.max_mismatch
+            )
 
     def _usual_rules(self, key: ValueKey, actual: np.ndarray) -> Iterator[Rule]:
         rule = self._basic(key)

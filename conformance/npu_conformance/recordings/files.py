@@ -65,9 +65,13 @@ class _Parser:
         except msgspec.DecodeError:
             self._header = None
         if not self._header or self._header.format != FORMAT:
-            raise ValueError(f"expected the header that record_calls writes, or {pytorch_logs.HEADING!r} of PyTorch's logs")
+            raise ValueError(
+                f"expected the header that record_calls writes, or {pytorch_logs.HEADING!r} of PyTorch's logs"
+            )
         if not 1 <= self._header.version <= VERSION:
-            raise ValueError(f"the file has version {self._header.version}, and this pytest-npu reads up to {VERSION}. Upgrade it")
+            raise ValueError(
+                f"the file has version {self._header.version}, and this pytest-npu reads up to {VERSION}. Upgrade it"
+            )
         return None
 
 

@@ -42,7 +42,11 @@ def described_call(entry: CallEntry) -> tuple[Call, dict[str, Layout]]:
 def with_values(call: Call, entry: CallEntry) -> Call:
     """Draws from torch's generator. The tensors are on the host."""
     described = dict(zip(call.tensors, entry.tensors, strict=True))
-    limits, name = _index_limits(call), call.short_name.rstrip("_")
+    name = call.short_name.rstrip("_")
+    try:
+        limits = _index_limits(call)
+    except (LookupError, TypeError):
+        raise CannotReplay("its arguments do not fit the operator") from None
     values = {}
     for path, tensor in call.tensors.items():
         if path in limits and tensor.dtype in (torch.int32, torch.int64):
@@ -63,7 +67,9 @@ def with_values(call: Call, entry: CallEntry) -> Call:
 def _overlaps(tensor: Tensor) -> bool:
     """Whether several elements lie at one address, as in the windows that `unfold` gives."""
     spanned = 1
-    for stride, size in sorted((stride, size) for stride, size in zip(tensor.stride(), tensor.shape, strict=True) if stride):
+    for stride, size in sorted(
+        (stride, size) for stride, size in zip(tensor.stride(), tensor.shape, strict=True) if stride
+    ):
         if size > 1 and stride < spanned:
             return True
         spanned += (size - 1) * stride
@@ -110,7 +116,9 @@ def _drawn(like: Tensor, entry: TensorEntry, is_positive: bool) -> Tensor:
 
 
 def _floats(like: Tensor, entry: TensorEntry, is_positive: bool) -> Tensor:
-    drawn = torch.randn(like.shape, dtype=torch.promote_types(like.dtype if like.element_size() > 2 else torch.float32, torch.float32))
+    drawn = torch.randn(
+        like.shape, dtype=torch.promote_types(like.dtype if like.element_size() > 2 else torch.float32, torch.float32)
+    )
     if entry.range is None or like.is_complex():
         return drawn.abs_().add_(0.25) if is_positive and not like.is_complex() else drawn
     largest = torch.finfo(like.dtype).max

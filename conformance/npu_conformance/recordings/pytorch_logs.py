@@ -11,7 +11,9 @@ from npu_conformance.recordings.entries import CallEntry
 
 HEADING = "Operator: "
 _DTYPES = {"b8": "bool", "u8": "uint8", "bf16": "bfloat16"}
-_DTYPES |= {f"{name[0]}{bits}": f"{name}{bits}" for name in ("int", "float", "complex") for bits in (8, 16, 32, 64, 128)}
+_DTYPES |= {
+    f"{name[0]}{bits}": f"{name}{bits}" for name in ("int", "float", "complex") for bits in (8, 16, 32, 64, 128)
+}
 _RENAMED = {"aten.sum.SymInt": "aten.sum.dim_IntList"}  # since the logs were written
 
 
@@ -56,12 +58,16 @@ def _value(node: ast.expr | None) -> Any:
             return _constant(ast.unparse(node))
         case ast.Name(name) if name in _DTYPES:
             return _constant(f"torch.{_DTYPES[name]}")
-        case ast.Call(ast.Name("T"), [shape, ast.Name(dtype)], [] | [ast.keyword("stride")] as named) if dtype in _DTYPES:
+        case ast.Call(ast.Name("T"), [shape, ast.Name(dtype)], [] | [ast.keyword("stride")] as named) if (
+            dtype in _DTYPES
+        ):
             strides = _value(named[0].value) if named else None
             return {"type": "tensor", "shape": _value(shape), "dtype": _DTYPES[dtype], "strides": strides}
         case ast.Call(ast.Name("ST")):
             return {"type": "other", "what": "a sparse tensor"}
-    raise ValueError(f"{ast.unparse(node)[:80] if node else 'an empty value'} is not among the values of an operator log")
+    raise ValueError(
+        f"{ast.unparse(node)[:80] if node else 'an empty value'} is not among the values of an operator log"
+    )
 
 
 def _constant(name: str) -> dict[str, str]:

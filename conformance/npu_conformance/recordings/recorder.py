@@ -26,7 +26,7 @@ _NOT_KERNELS = ("profiler.", "c10d.", "_c10d_functional.")
 
 @contextlib.contextmanager
 def record_calls(path: str | os.PathLike[str]) -> Iterator[None]:
-    """Records the block's calls. If it uses a device, only those on that device. The file is written even on an error."""
+    """Records the block's calls. If it uses a device, only those on it. The file is written even on an error."""
     path, recorder = Path(path).absolute(), _Recorder()
     with open(path, "ab"):  # so that a bad path is known before a long run
         pass
@@ -43,7 +43,8 @@ class _Recorder:
         self._device_types: dict[Any, str] = {}
 
     def handle(self, call: Call, run: Callable[[], Any]) -> Any:
-        if not (call.is_view or call.is_uninitialised or call.name.startswith(_NOT_KERNELS)):
+        returns_a_number = torch.Tag.data_dependent_output in call.operator.tags
+        if not (call.is_view or returns_a_number or call.is_uninitialised or call.name.startswith(_NOT_KERNELS)):
             for item in call.list_items() if call.is_dense else [call]:
                 self._add(item)
         return run()
@@ -75,7 +76,11 @@ def _describe(value: Any, device: str) -> Any:
     if isinstance(value, (list, tuple)):
         return [Other("a nested list") if isinstance(each, list) else _describe(each, device) for each in value]
     if isinstance(value, Tensor):
-        return _describe_tensor(value, device) if Call(None, {"": value}).is_dense else Other("a tensor that is not plain and dense")
+        return (
+            _describe_tensor(value, device)
+            if Call(None, {"": value}).is_dense
+            else Other("a tensor that is not plain and dense")
+        )
     if isinstance(value, torch.device):
         return Constant("device" if value.type == device else "cpu")
     if isinstance(value, (torch.dtype, torch.layout, torch.memory_format, complex)):

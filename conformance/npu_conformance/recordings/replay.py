@@ -67,7 +67,9 @@ def _elements_and_bytes(recorded: RecordedCall) -> tuple[int, int]:
         call, layouts = described_call(recorded.entry)
     except CannotReplay:
         return 0, 0
-    sizes = [(tensor.elements, layout.dtype) for tensor, layout in zip(recorded.entry.tensors, layouts.values(), strict=True)]
+    sizes = [
+        (tensor.elements, layout.dtype) for tensor, layout in zip(recorded.entry.tensors, layouts.values(), strict=True)
+    ]
     try:
         outputs = [leaf for _, leaf in named_leaves(call.on(torch.device("meta")).run(), "") if torch.is_tensor(leaf)]
         sizes += [(each.numel(), each.dtype) for each in outputs]

@@ -71,7 +71,9 @@ class CompileMonitor:
         return sum(len({found[1] for found in call.finditer(source)}) for source in self.sources) if call else 0
 
     def kernel_names(self, call: re.Pattern[str] | None) -> list[str]:
-        return list(dict.fromkeys(found[1] for source in self.sources for found in call.finditer(source))) if call else []
+        return (
+            list(dict.fromkeys(found[1] for source in self.sources for found in call.finditer(source))) if call else []
+        )
 
     def require_graph(self) -> None:
         if not self._graphs:

@@ -15,6 +15,7 @@ from npu_conformance.utils.trees import named_leaves
 
 NUMBERS = (bool, int, float, complex, np.number, np.bool_, np.ndarray)
 _NOT_DATA = (type, types.FunctionType, types.ModuleType, enum.Enum, logging.Logger, torch.Tensor, *NUMBERS)
+_SHARED = (torch.device, torch.library.CustomOpDef)  # not state, and never copied
 _MODULE_INTERNALS = frozenset(vars(torch.nn.Module()))
 
 
@@ -31,7 +32,7 @@ def named_state(tree: Any, name: str) -> Iterator[tuple[str, Any]]:
         if isinstance(leaf, torch.Tensor):
             yield from _with_gradient(path, leaf)
         elif is_object(leaf):
-            yield from (each for each in _inside(path, leaf, {}, set()) if not isinstance(each[1], torch.device))
+            yield from (each for each in _inside(path, leaf, {}, set()) if not isinstance(each[1], _SHARED))
         else:
             yield path, leaf
 
@@ -40,8 +41,8 @@ def holds_tensors(tree: Any) -> bool:
     return any(isinstance(leaf, torch.Tensor) for _, leaf in named_state(tree, ""))
 
 
-def devices_in(value: Any) -> list[torch.device]:
-    return [leaf for _, leaf in _inside("", value, {}, set()) if isinstance(leaf, torch.device)]
+def devices_and_operators_in(value: Any) -> list[Any]:
+    return [leaf for _, leaf in _inside("", value, {}, set()) if isinstance(leaf, _SHARED)]
 
 
 def _with_gradient(path: str, tensor: torch.Tensor) -> Iterator[tuple[str, torch.Tensor]]:
@@ -56,7 +57,7 @@ def _inside(path: str, value: Any, visited: dict[int, Any], tensors: set[int]) -
         if id(value) not in tensors:
             tensors.add(id(value))
             yield from _with_gradient(path, value)
-    elif isinstance(value, (*NUMBERS, torch.device)):
+    elif isinstance(value, (*NUMBERS, *_SHARED)):
         yield path, value
     elif id(value) not in visited:
         visited[id(value)] = value

@@ -24,7 +24,10 @@ def select_the_suite(config: pytest.Config, files: Sequence[Path]) -> None:
 
 
 def _selects(config: pytest.Config, argument: str, suite: Path) -> bool:
-    if config.getoption("pyargs") and argument in (activation.SUITES_PACKAGE, f"{activation.SUITES_PACKAGE}.test_calls"):
+    if config.getoption("pyargs") and argument in (
+        activation.SUITES_PACKAGE,
+        f"{activation.SUITES_PACKAGE}.test_calls",
+    ):
         return True
     path = (config.invocation_params.dir / argument).resolve()
     return path in (suite, suite.parent) or (path in suite.parents[:3] and suite.parents[1].name == "suites")

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from npu_conformance.recordings.files import RecordedCall, read_calls
     from npu_conformance.recordings.recorder import record_calls
     from npu_conformance.recordings.replay import memory_needed, replay_calls
-    from npu_conformance.targets import Target, make_target
+    from npu_conformance.targets import Target, make_target, traits
     from npu_conformance.targets.ascend import features, formats, loading
     from npu_conformance.torch_internals import lazy_tensors, replacements, torchscript
     from npu_conformance.torch_internals.dynamo import forget_compiled_code
@@ -62,7 +62,7 @@ _EXPORTS = {
     ".recordings.files": ["RecordedCall", "read_calls"],
     ".recordings.recorder": ["record_calls"],
     ".recordings.replay": ["memory_needed", "replay_calls"],
-    ".targets": ["Target", "make_target"],
+    ".targets": ["Target", "make_target", "traits"],
     ".targets.ascend": ["features", "formats", "loading"],
     ".torch_internals": ["lazy_tensors", "replacements", "torchscript"],
     ".torch_internals.dynamo": ["forget_compiled_code"],

@@ -20,6 +20,7 @@ from npu_conformance.check.results import CaseResults, Compilation, Finding, Run
 from npu_conformance.errors import CheckFailed, first_line
 from npu_conformance.execute.inputs import CPU, Placement
 from npu_conformance.execute.outputs import Outputs, run_cases
+from npu_conformance.oracle.allowances import ALLOWED, Allowed
 from npu_conformance.oracle.judge import Oracle
 from npu_conformance.oracle.reference import CpuReference, same_values
 from npu_conformance.repro.script import LARGEST_DATA
@@ -62,7 +63,7 @@ class Verdict:
 
 
 class CallJudge:
-    """Uses the checker's precision and notes. It never touches the device, so it may run in any thread."""
+    """Uses the checker's precision and notes. It may run in any thread."""
 
     def __init__(
         self, checker: Checker, own_references: Mapping[str, Callable[..., Any]] | None = None, may_guess: bool = False
@@ -178,13 +179,20 @@ class CallJudge:
             return run_cases([case], Placement(CPU), lambda _: [part.of(result)])[0]
 
         try:
-            oracle = Oracle(CpuReference(case, "cpu"), CPU, self._checker.precision, self._reduced_precision)
+            cpu_ref, allowed = (
+                CpuReference(case, "cpu"),
+                Allowed(self._checker.device, self._checker.allows_every_trait),
+            )
+            oracle = Oracle(cpu_ref, CPU, self._checker.precision, self._reduced_precision, allowed)
             eager, *compiled = map(as_outputs, results)
             judged = CaseResults(oracle, RunResult(eager, oracle.judge(eager)), compiled_with=observed.compiled_with)
             judged.compiled = next((RunResult(each, oracle.judge(each, eager)) for each in compiled), None)
         except CheckFailed as error:  # the reference's fault, such as a custom operator that keeps state
             raise references.NoReference(error.summary.removeprefix(case.name).strip()[:160]) from None
         verdict.figures.append(judged.figures())
+        for note in cpu_ref.notes:
+            if note.startswith(ALLOWED):  # the others are about a test's own functions
+                self._checker.evidence.note(note)
         if any(run.comparison.inconclusive for run in (judged.eager, judged.compiled) if run):
             verdict.not_judged = "a result of zeros would pass too"
         for finding in judged.findings():

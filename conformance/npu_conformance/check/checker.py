@@ -23,6 +23,7 @@ from npu_conformance.errors import CheckFailed, NotEmulated, OutsideLimits, firs
 from npu_conformance.execute.compiled import compile_for, with_own_code
 from npu_conformance.execute.inputs import Placement
 from npu_conformance.execute.outputs import Call, Runner, each_call, run_cases
+from npu_conformance.oracle.allowances import Allowed
 from npu_conformance.oracle.judge import Oracle
 from npu_conformance.oracle.metadata import stride_mismatches
 from npu_conformance.oracle.mismatches import Comparison
@@ -72,6 +73,8 @@ class Checker:
     pack_size: int = PACK_SIZE
     dynamic: bool | None = False  # for torch.compile. The shapes in a column may differ only with None or True
     confirms: bool = True  # the first wrong case of a pack is compiled again alone
+    # For the shipped suites, which have a test for each trait. Any check allows for flushed subnormal numbers.
+    allows_every_trait: bool = False
 
     def check(self, cases: Sequence[Case], *further_values: Sequence[Case | None]) -> None:
         """Check cases. Each of `further_values` repeats some of them with other numbers, and reuses their kernels."""
@@ -164,7 +167,8 @@ class Checker:
             return None
         for problem in dict.fromkeys([*problems, *own_reference_problems(cpu_ref)]):
             findings.append(Finding(case, Outcome.FAIL, f"{case.name}: {problem}", describe_inputs(case)))
-        oracle = Oracle(cpu_ref, self.device, self.precision, self.target.reduced_precision())
+        allowed = Allowed(self.device, self.allows_every_trait)
+        oracle = Oracle(cpu_ref, self.device, self.precision, self.target.reduced_precision(), allowed)
         return CaseResults(oracle, RunResult(outputs, oracle.judge(outputs)))
 
     def _limit(self, cpu_ref: CpuReference) -> str | None:

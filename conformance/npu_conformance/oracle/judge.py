@@ -1,4 +1,4 @@
-"""Compares the outputs of a device with the CPU reference. Everything here runs on the CPU."""
+"""Compares the outputs of a device with the CPU reference."""
 
 import dataclasses
 from collections.abc import Iterator
@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from npu_conformance.execute.outputs import Outputs, ValueKey
+from npu_conformance.oracle.allowances import Allowances, Allowed
 from npu_conformance.oracle.metadata import metadata_mismatches
 from npu_conformance.oracle.mismatches import Comparison, Mismatch, WorstElement
 from npu_conformance.oracle.probes import as_array, root_mean_square
@@ -23,10 +24,16 @@ class Oracle:
     """Judges the runs of one case on one device, under one precision policy. It holds the case's tolerance."""
 
     def __init__(
-        self, cpu_ref: CpuReference, device: torch.device, precision: str, reduced_precision: frozenset[str]
+        self,
+        cpu_ref: CpuReference,
+        device: torch.device,
+        precision: str,
+        reduced_precision: frozenset[str],
+        allowed: Allowed | None = None,
     ) -> None:
-        self.cpu_ref, self._device, self._policy = cpu_ref, device, (precision, reduced_precision)
+        self.cpu_ref, self._device, self._policy = cpu_ref, device, (precision, reduced_precision, allowed)
         self._tolerance = Tolerance(cpu_ref, precision, reduced_precision)
+        self._allowances = allowed and Allowances(cpu_ref, allowed)
         self.was_lenient = False  # a 16-bit tensor needed the probes, whose bounds grow with the depth of a network
 
     def judge(self, actual: Outputs, eager: Outputs | None = None) -> Comparison:
@@ -87,7 +94,11 @@ class Oracle:
             return
         actual = as_array(got)
         for rule in self._tolerance.rules(key, actual):
-            if not (problem := rule.problem(actual)):
+            if (problem := rule.problem(actual)) and self._allowances:
+                explained = self._allowances.explained(key, rule, actual)
+                rule = dataclasses.replace(rule, rounded=np.where(explained, actual, rule.rounded))
+                problem = rule.problem(actual) if explained.any() else problem
+            if not problem:
                 break
             if self.cpu_ref.is_random_on_repeat():
                 return

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -72,11 +72,11 @@ class Call:
     def of(cls, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
         return cls(operator, {**dict(zip(schema_of(operator).names, args, strict=False)), **kwargs})
 
-    @property
+    @cached_property
     def name(self) -> str:
         return str(self.operator).removesuffix(".default")
 
-    @property
+    @cached_property
     def short_name(self) -> str:
         """Without the namespace and the overload. Empty for a function, or for an operator of the user's."""
         is_known = is_overload(self.operator) and self.operator.namespace in ("aten", "npu")
@@ -86,12 +86,13 @@ class Call:
     def with_defaults(self) -> dict[str, Any]:
         return {**schema_of(self.operator).defaults, **self.arguments} if is_overload(self.operator) else self.arguments
 
-    def leaves(self) -> Iterator[tuple[str, Any]]:
-        return (each for name, value in self.arguments.items() for each in named_leaves(value, name))
+    @cached_property
+    def leaves(self) -> list[tuple[str, Any]]:
+        return [each for name, value in self.arguments.items() for each in named_leaves(value, name)]
 
     @cached_property
     def tensors(self) -> dict[str, Tensor]:
-        return {path: leaf for path, leaf in self.leaves() if isinstance(leaf, Tensor)}
+        return {path: leaf for path, leaf in self.leaves if isinstance(leaf, Tensor)}
 
     @cached_property
     def written(self) -> dict[str, Tensor]:
@@ -106,17 +107,11 @@ class Call:
     @cached_property
     def signature(self) -> tuple[Any, ...]:
         """Equal for calls that differ only in the values of their tensors."""
-        return self.operator, *((path, self.layouts.get(path) or _as_key(leaf)) for path, leaf in self.leaves())
+        return self.operator, *((path, self.layouts.get(path) or _as_key(leaf)) for path, leaf in self.leaves)
 
     @property
     def is_dense(self) -> bool:
-        """False with a sparse, nested or quantised tensor, or a subclass that holds its values in other tensors."""
-        return all(
-            type(each) in (Tensor, torch.nn.Parameter)
-            and each.layout == torch.strided
-            and not (each.is_nested or each.is_quantized)
-            for each in self.tensors.values()
-        )
+        return all(map(is_dense, self.tensors.values()))
 
     @property
     def is_uninitialised(self) -> bool:
@@ -135,7 +130,9 @@ class Call:
 
     def with_tensors(self, tensors: dict[str, Tensor]) -> Call:
         """The same call with other tensors at these paths."""
-        leaves = iter([tensors.get(path, leaf) for path, leaf in self.leaves()])
+        if not tensors:
+            return self
+        leaves = iter([tensors.get(path, leaf) for path, leaf in self.leaves])
         return self.mapped(lambda _: next(leaves))
 
     def on(self, device: torch.device) -> Call:
@@ -203,6 +200,12 @@ class Call:
         holding = {path.partition("[")[0] for path in self.tensors}
         others = ", ".join(f"{name}={value!r}" for name, value in self.arguments.items() if name not in holding)
         return [*lines, others[:300]] if others else lines
+
+
+def is_dense(tensor: Tensor) -> bool:
+    """False for a sparse, nested or quantised tensor, and for a subclass that holds its values in other tensors."""
+    is_plain = type(tensor) in (Tensor, torch.nn.Parameter) and tensor.layout == torch.strided
+    return is_plain and not (tensor.is_nested or tensor.is_quantized)
 
 
 def host_copies(tensors: dict[str, Tensor]) -> dict[str, Tensor]:

@@ -76,7 +76,9 @@ def check_each_call(
         with run.watching():
             output = case.function(*args, **kwargs)
         if not run.ran_backward and (roots := _roots(output)):
-            gradients = [gradient_weights(root, at).to(root.device) for at, root in enumerate(roots)]
+            gradients = [
+                gradient_weights(root, at).to(root.device) if root.dim() else None for at, root in enumerate(roots)
+            ]
             with without_autocast(checker.device.type), run.watching():
                 torch.autograd.backward(roots, gradients)
             del roots, gradients

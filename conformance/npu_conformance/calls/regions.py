@@ -85,7 +85,7 @@ def is_generated(call: Call) -> bool:
         return False
     is_indexing = call.short_name == "index" and all(each.dtype != torch.bool for each in call.tensors.values())
     depends_on_values = bool(_DEPENDS_ON_VALUES & {*call.operator.tags}) and not is_indexing
-    moves = any(leaf.type == "cpu" for _, leaf in call.leaves() if isinstance(leaf, torch.device))
+    moves = any(leaf.type == "cpu" for _, leaf in call.leaves if isinstance(leaf, torch.device))
     moves |= any(each.is_cpu and each.dim() for each in call.tensors.values())
     on_device = any(not each.is_cpu for each in call.tensors.values())
     return not (depends_on_values or references.is_random(call) or call.is_on_lists or (moves and on_device))

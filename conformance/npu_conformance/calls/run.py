@@ -14,7 +14,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from npu_conformance.calls.call import Call, Layout, Results, host_copies
+from npu_conformance.calls.call import Call, Layout, Results, host_copies, is_dense
 from npu_conformance.calls.judge import CallJudge, Observed, Verdict
 from npu_conformance.calls.regions import Region, RegionFinder
 from npu_conformance.calls.rerun import run_and_judge, verdict_on_error
@@ -67,12 +67,12 @@ class CheckedRun:
 
     def __init__(self, checker: Checker, judge: CallJudge, every_call: bool = False) -> None:
         self._checker, self._judge, self._every_call = checker, judge, every_call
-        self.counts, self.findings = CallCounts(), list[Finding]()
+        self.counts = CallCounts()
         self.ran_backward = False
         self._paths = ModulePaths()
         self._sizes_seen: dict[Any, set[Any]] = {}  # by signature
         self._failed_operators: set[str] = set()
-        self._imprecise_operators: set[str] = set()  # their further calls are still judged
+        self._first_findings: dict[str, Finding] = {}  # of each operator. One that is only imprecise is judged further
         self._has_nonfinite = False
         self._regions = RegionFinder(self._keep_region) if checker.backend else None
         self._region_shapes: dict[str, set[Any]] = defaultdict(set)
@@ -81,6 +81,10 @@ class CheckedRun:
         self._folder = tempfile.TemporaryDirectory(prefix="pytest-npu-regions-")
         # A new thread has none of the modes that are active around a call: autocast, inference mode, our own.
         self._thread = ThreadPoolExecutor(1)
+
+    @property
+    def findings(self) -> list[Finding]:
+        return list(self._first_findings.values())
 
     def close(self) -> None:
         self._thread.shutdown()
@@ -115,9 +119,7 @@ class CheckedRun:
             self._checker.evidence.note(f"{counted(left_out, 'further shape')} of regions were not compiled")
 
     def _handle(self, call: Call, run: Callable[[], Any]) -> Any:
-        devices = (
-            leaf if isinstance(leaf, torch.device) else getattr(leaf, "device", None) for _, leaf in call.leaves()
-        )
+        devices = (leaf if isinstance(leaf, torch.device) else getattr(leaf, "device", None) for _, leaf in call.leaves)
         if not any(getattr(device, "type", None) == self._checker.device.type for device in devices):
             return run()
         place = self._paths.current()
@@ -156,7 +158,7 @@ class CheckedRun:
         self.counts.calls += 1
         for at, (item, key) in enumerate(zip(items, keys, strict=True)):
             results = item.results(returned[at : at + 1] if call.is_on_lists and returned else returned)
-            if not Call(None, {"results": list(results.values())}).is_dense:
+            if not all(map(is_dense, results.values())):
                 self._leave_out(item)
             elif results and len(self._failed_operators) < _MOST_FAILURES and item.name not in self._failed_operators:
                 self._judge_if_new(item, key, before[at], copied.get(at), host_copies(results), place)
@@ -202,10 +204,14 @@ class CheckedRun:
             at = min(range(len(verdict.findings)), key=lambda at: verdict.findings[at].outcome is Outcome.IMPRECISE)
             finding, label = verdict.findings[at], verdict.labels[at]
             place = places[int(label.removeprefix("output").strip("[]")) if len(places) > 1 else 0]
-            known = self._imprecise_operators if finding.outcome is Outcome.IMPRECISE else self._failed_operators
-            if call.name not in known:
-                known.add(call.name)
-                self.findings.append(dataclasses.replace(finding, summary=f"{place}: {finding.summary}"))
+            finding = dataclasses.replace(finding, summary=f"{place}: {finding.summary}")
+            first = self._first_findings.setdefault(call.name, finding)
+            if finding.outcome is not Outcome.IMPRECISE:
+                self._failed_operators.add(call.name)
+                if first.outcome is Outcome.IMPRECISE and finding.mismatches:  # only its small values made it so
+                    first.outcome = finding.outcome
+                elif first.outcome is Outcome.IMPRECISE:
+                    self._first_findings[call.name] = finding
 
     def _keep_region(self, call: Call, places: list[Place]) -> None:
         kind = call.operator.structure if isinstance(call.operator, Region) else call.name
@@ -232,7 +238,7 @@ def _size_class(result: Tensor) -> int | str | None:
 
 
 def _is_finite(call: Call) -> bool:
-    numbers = [leaf for _, leaf in call.leaves() if isinstance(leaf, float)]
+    numbers = [leaf for _, leaf in call.leaves if isinstance(leaf, float)]
     return all(map(math.isfinite, numbers)) and not any(
         isinstance(_size_class(each), str) for each in call.tensors.values()
     )

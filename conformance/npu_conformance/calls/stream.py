@@ -58,7 +58,7 @@ class ModulePaths:
 
     def path_of(self, module: torch.nn.Module) -> str:
         if module not in self._paths and self._running[-1]:  # no attribute of the model holds it
-            return f"{self._running[-1]}.<{type(module).__name__}>"
+            return self._running[-1]
         if module not in self._paths:
             for path, each in module.named_modules(prefix=type(module).__name__):
                 self._paths.setdefault(each, path)

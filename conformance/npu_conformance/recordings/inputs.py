@@ -34,7 +34,7 @@ def described_call(entry: CallEntry) -> tuple[Call, dict[str, Layout]]:
     if "filename" in schema.names:
         raise CannotReplay("it opens a file")
     call = Call.of(operator, tuple(entry.args), entry.kwargs)
-    layouts = {path: _layout(leaf) for path, leaf in call.leaves() if isinstance(leaf, TensorEntry)}
+    layouts = {path: _layout(leaf) for path, leaf in call.leaves if isinstance(leaf, TensorEntry)}
     call = call.mapped(lambda leaf: leaf if isinstance(leaf, TensorEntry) else _constant(leaf))
     return call.with_tensors({path: layout.without_values() for path, layout in layouts.items()}), layouts
 

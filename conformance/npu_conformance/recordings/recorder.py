@@ -13,7 +13,7 @@ import msgspec
 import torch
 from torch import Tensor
 
-from npu_conformance.calls.call import Call, Layout
+from npu_conformance.calls.call import Call, Layout, is_dense
 from npu_conformance.calls.stream import CallStream
 from npu_conformance.dtypes import dtype_name
 from npu_conformance.recordings.entries import FORMAT, VERSION, CallEntry, Constant, Header, Other, TensorEntry
@@ -56,7 +56,7 @@ class _Recorder:
         return lines_of(Header(FORMAT, VERSION, str(torch.__version__), device), entries)
 
     def _add(self, call: Call) -> None:
-        devices = (getattr(leaf, "device", leaf) for _, leaf in call.leaves())
+        devices = (getattr(leaf, "device", leaf) for _, leaf in call.leaves)
         device = next((each.type for each in devices if isinstance(each, torch.device) and each.type != "cpu"), "cpu")
         key = call.signature if call.is_dense else call.operator
         if entry := self._entries.get(key):
@@ -76,11 +76,7 @@ def _describe(value: Any, device: str) -> Any:
     if isinstance(value, (list, tuple)):
         return [Other("a nested list") if isinstance(each, list) else _describe(each, device) for each in value]
     if isinstance(value, Tensor):
-        return (
-            _describe_tensor(value, device)
-            if Call(None, {"": value}).is_dense
-            else Other("a tensor that is not plain and dense")
-        )
+        return _describe_tensor(value, device) if is_dense(value) else Other("a tensor that is not plain and dense")
     if isinstance(value, torch.device):
         return Constant("device" if value.type == device else "cpu")
     if isinstance(value, (torch.dtype, torch.layout, torch.memory_format, complex)):

@@ -45,7 +45,7 @@ def replay_calls(checker: Checker, calls: Sequence[RecordedCall]) -> None:
 def _replay(checker: Checker, judge: CallJudge, recorded: RecordedCall) -> Verdict:
     try:
         call, layouts = described_call(recorded.entry)
-        for _, leaf in call.leaves():
+        for _, leaf in call.leaves:
             target = checker.target
             check = target.tensor_limit if isinstance(leaf, torch.Tensor) else target.argument_limit
             if limit := target.dtype_limit(leaf) if isinstance(leaf, torch.dtype) else check(leaf):

@@ -103,7 +103,7 @@ def _placed(case: Case, device: torch.device, copies_device_tensors: bool) -> tu
         devices = {tensor.device for tensor in named_tensors((value,), {}).values()}
         return not copies_device_tensors and device in devices and device.type != "cpu"
 
-    named = {**dict(enumerate(case.args)), **case.kwargs}
+    named = dict[Any, Any]([*enumerate(case.args), *case.kwargs.items()])
     moving = {key: value for key, value in named.items() if key == captured.KEYWORD or not stays(value)}
     [moved], _ = place_arguments(dataclasses.replace(case, args=(moving,), kwargs={}), Placement(device))
     named.update(moved)

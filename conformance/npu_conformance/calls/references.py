@@ -144,7 +144,7 @@ def _reference_of(call: Call) -> Callable[..., Any] | None:
 def _call_by_name(reference: Callable[..., Any], call: Call) -> Any:
     """A parameter takes the argument of its name, or else of its position. No other argument may be set."""
     parameters, schema = inspect.signature(reference).parameters, schema_of(call.operator)
-    given, taken = call.with_defaults, {}
+    given, taken = call.with_defaults, dict[str, Any]()
     if call.short_name == "npu_fused_infer_attention_score":
         given = {_SECOND_VERSION_NAMES.get(name, name): value for name, value in given.items()}
     for at, (name, parameter) in enumerate(parameters.items()):

@@ -29,7 +29,7 @@ def run_and_judge(
     `is_valid` says that the device has run it before, so that an error in eager mode is a mistake of ours.
     """
     observed = Observed(call, layouts, {}, run=functools.partial(_run, may_guess=judge.may_guess))
-    side, kernels = Side.EAGER, []
+    side, kernels = Side.EAGER, list[str]()
     try:
         with checker.target.raising_gaps():
             placed = call.placed(layouts, checker.device)

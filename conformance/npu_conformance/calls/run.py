@@ -102,8 +102,8 @@ class CheckedRun:
             if not self._raised or self._raised[0] is not error:
                 raise
             (_, observed, place), self._raised = self._raised, None
-            judging = (verdict_on_error, self._checker, self._judge, observed, error, Side.EAGER)
-            if not (verdict := self._thread.submit(*judging).result()).findings:
+            judging = self._thread.submit(verdict_on_error, self._checker, self._judge, observed, error, Side.EAGER)
+            if not (verdict := judging.result()).findings:
                 raise
             self._record(observed.call, verdict, [place])
 

@@ -34,7 +34,7 @@ def schema_of(operator: Any) -> Schema:
 def find_overload(name: str) -> Any:
     """The operator that `str` writes as `aten.mm.default`, or None if this process has no such operator."""
     namespace, packet, overload = name.split(".")
-    found = getattr(getattr(getattr(torch.ops, namespace, None), packet, None), overload, None)
+    found: Any = getattr(getattr(getattr(torch.ops, namespace, None), packet, None), overload, None)
     return found if is_overload(found) and torch._C._dispatch_has_kernel(found.name()) else None
 
 

@@ -2,10 +2,15 @@
 
 import contextlib
 import difflib
+import re
 import unittest
 from collections.abc import Iterable
 
 from npu_reports.outcomes import Outcome
+
+# As in `EZ1001: reason`, `EZ9999[PID: 7] ...` and `... AclNN_Parameter_Error(EZ1001): reason`.
+CANN_ERROR_ID = re.compile(r"\b(E[A-Z\d]\d{4})(?=\)?:|\[|  )")
+_BEFORE_A_REASON = re.compile(r"(?:[):\s]+|\[PID: ?\d+\]|\d{4}-\d\d-\d\d-[\d:.]+)*")
 
 
 class SetupError(Exception):
@@ -71,6 +76,20 @@ def with_root_cause(error: BaseException) -> str:
 
 
 def first_line(error: BaseException | None) -> str:
+    """The type and the first line of an error. CANN gives its reason some lines later, so that is added."""
     lines = [line.strip() for line in str(error).splitlines() if line.strip()]
     said = " ".join(lines[: 2 if lines and lines[0].endswith(":") else 1])  # "backend='inductor' raised:"
-    return f"{type(error).__name__}: {said[:300]}" if said else type(error).__name__
+    said = said[:300]
+    if (reason := _cann_reason(lines)) and reason[1] not in said:
+        said += f" ({reason[0]}: {reason[1][:300]})"
+    return f"{type(error).__name__}: {said}" if said else type(error).__name__
+
+
+def _cann_reason(lines: list[str]) -> tuple[str, str] | None:
+    """The first error id that has words of its own, and those words."""
+    for line in lines:
+        if ids := list(CANN_ERROR_ID.finditer(line)):
+            words = _BEFORE_A_REASON.sub("", line[ids[-1].end() :], count=1)
+            if words and not words.startswith("Inner Error"):
+                return ids[-1][1], words
+    return None

@@ -26,7 +26,7 @@ def probe(target: Target, devices: Sequence[torch.device]) -> dict[int, str]:
             values = torch.tensor(given, dtype=torch.float32, device="cpu").to(device)
             computed = (values + values).cpu().tolist()
         except Exception as error:
-            faults[position] = f"the device raised {first_line(error)}"
+            faults[position] = f"the device raised {first_line(error)} {target.advice(error)}".rstrip()
             continue
         if computed != [2 * value for value in given]:
             faults[position] = f"the device no longer computes: {given} added to itself gave {computed}"

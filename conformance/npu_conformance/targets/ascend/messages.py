@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterator
 
+from npu_conformance.errors import CANN_ERROR_ID
+
 # The task queue says this once. After that, it silently drops every operator.
 _QUEUE_FAILED = "The process exits for this inner error"
 _RUNTIME_CODE = re.compile(r"error code is:? *([0-9]+)")
@@ -23,8 +25,9 @@ _FATAL_LABELS = re.compile(
     r"\bUCE ERROR|HBM MULTI BIT ECC ERROR|SUSPECT MEM ERROR|HCCS LINK ERROR|SUSPECT REMOTE ERROR|HCCL OP RETRY FAILED"
     "|FORCE STOP|(?:aicore|vector core) exception"
 )
-# CANN's catch-all ids. They also accompany the set-up errors below, which leave the device as it was.
-_INTERNAL_ERROR = re.compile(r"\b(?:EZ9999|EE9999|EZ1009)\b")
+# The runtime's general id. It also accompanies the set-up errors below, which leave the device as it was.
+# The operator library's EZ9999 and EZ1009 are not here: it raises them on the host too, so the health probe decides.
+_INTERNAL_ERROR = re.compile(r"\bEE9999\b")
 _SETUP_CODES = frozenset({107001, 107002, 507033})
 
 _UNSUPPORTED = re.compile(
@@ -34,6 +37,18 @@ _UNSUPPORTED = re.compile(
     r"|\bERR0[01]007\b"  # "feature not supported", from the framework or an operator
     r"|error code is:? *207000\b"  # the same, from the runtime
 )
+# CANN's operators word this in many ways. These count only in an error that has one of its ids.
+_DTYPE = r"(?:\bdtype|\bdata ?type|\bDT_\w+|\bbfloat16)\b"
+_REFUSED = r"(?:not? support|unsupport|not implement)"
+_NO_SUCH_DTYPE = re.compile(
+    rf"{_DTYPE}.{{0,60}}{_REFUSED}|{_REFUSED}.{{0,30}}{_DTYPE}"
+    r"|in dtype support list"
+    r"|has incorrect dtype\b"
+    r"|dtype or format of the actual input or output"  # no binary was built for it
+    r"|\bEZ300[23]\b",  # no kernel takes this call
+    re.IGNORECASE,
+)
+_NO_KERNELS = 561103
 
 # A check for PyTorch's own developers, which torch_npu's copy of the lowerings fails.
 _ONLY_UNDER_CI = re.compile(r"make_fallback\(.*\): a decomposition exists")
@@ -51,12 +66,16 @@ def poisons(error: BaseException) -> bool:
 
 def is_unsupported(error: BaseException) -> bool:
     """Whether the device says that it does not implement the operator or dtype."""
-    return isinstance(error, NotImplementedError) or _UNSUPPORTED.search(str(error)) is not None
+    text = str(error)
+    by_cann = CANN_ERROR_ID.search(text) and _NO_SUCH_DTYPE.search(text)
+    return isinstance(error, NotImplementedError) or bool(by_cann or _UNSUPPORTED.search(text))
 
 
 def advice(error: BaseException) -> str:
     if any(_ONLY_UNDER_CI.search(str(link)) for link in _chain(error)):
         return "This backend does not load while the variable CI is set: run `CI= pytest --npu-target=ascend ...`."
+    if any(str(_NO_KERNELS) in _RUNTIME_CODE.findall(str(link)) for link in _chain(error)):
+        return "If every operator fails like this, install CANN's operator package (kernels or ops) for this chip."
     return ""
 
 

@@ -2,18 +2,22 @@
 
 import os
 import platform
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from npu_conformance.errors import SetupError
 from npu_conformance.targets import Survey, Target, choose_target, make_target
 from npu_conformance.targets.base import EAGER_ONLY
+from npu_conformance.targets.child_survey import probe_in_child
 from npu_conformance.targets.torch_build import require_supported_torch
 from npu_conformance.utils.byte_sizes import format_size
 from npu_reports.records import stand_in_label
 from pytest_npu import options
 from pytest_npu.execution.device import check_backends_exist
 from pytest_npu.settings import Settings, npu_settings
+
+_PROBES_AT_ONCE = 8
 
 
 def report(config: pytest.Config) -> int:
@@ -27,7 +31,10 @@ def report(config: pytest.Config) -> int:
     else:
         survey = target.survey(thorough=True, only=settings.cards)
         lines += _describe(target, survey)
-        problems = survey.problems or _problems(settings, target, survey, options.is_set(config, "backend"))
+        problems = survey.problems or [
+            *_cards_that_do_not_compute(settings, target, survey),
+            *_problems(settings, target, survey, options.is_set(config, "backend")),
+        ]
     print("\n".join([*lines, "", *([f"PROBLEM: {problem}" for problem in problems] or ["No problem found."])]))
     return pytest.ExitCode.TESTS_FAILED if problems else pytest.ExitCode.OK
 
@@ -48,6 +55,18 @@ def _describe(target: Target, survey: Survey) -> list[str]:
         lines.append("backends:")
     lines += [f"  {name}: {f'lacks {lacks}' if lacks else 'ready'}" for name, lacks in survey.backends.items()]
     return lines + [f"warning: {warning}" for warning in survey.warnings]
+
+
+def _cards_that_do_not_compute(settings: Settings, target: Target, survey: Survey) -> list[str]:
+    """A card opens and reports its memory even where CANN has no kernels for it, so each runs an addition."""
+    try:
+        target.prepare(print)
+    except SetupError as error:
+        return [str(error)]
+    cards = [card for card in survey.cards if card in (settings.cards or survey.cards)]
+    with ThreadPoolExecutor(_PROBES_AT_ONCE) as pool:
+        faults = pool.map(lambda card: probe_in_child(target, settings.simulator, card), cards)
+    return [f"Card {card} does not compute: {fault}" for card, fault in zip(cards, faults, strict=True) if fault]
 
 
 def _problems(settings: Settings, target: Target, survey: Survey, backends_chosen: bool) -> list[str]:

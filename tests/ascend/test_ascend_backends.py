@@ -134,3 +134,31 @@ def test_npugraphs_gets_no_inductor_settings_and_needs_no_kernels():
     arguments = {"mode": "reduce-overhead", "options": {"size_asserts": False}, "fullgraph": True}
     assert target.compile_arguments("npugraphs", arguments) == {"backend": "npugraphs", "fullgraph": True}
     assert target.kernel_pattern("npugraphs") is None
+
+
+@pytest.mark.parametrize(
+    ("adapter", "threads", "lacks"),
+    [("build_tiling_obj", "", None), ("jit_compile", "", "has build_tiling_obj"), ("jit_compile", "1", None)],
+)
+def test_an_autofuse_that_is_older_than_the_wheel(install, tmp_path, monkeypatch, adapter, threads, lacks):
+    files = {
+        "torch_npu/_inductor/ascendc/compiler/_compiler.py": "  from autofuse.compile_adapter import build_tiling_obj",
+        "autofuse/__init__.py": "",
+        "autofuse/compile_adapter.py": f"def {adapter}(): pass",
+    }
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    monkeypatch.setenv("TORCHINDUCTOR_COMPILE_THREADS", threads)
+    said = survey_backends(install(TABLE))["ascendc"]
+    assert lacks in said if lacks else said == ""
+
+
+@pytest.mark.parametrize(("version", "is_enough"), [("2.10.0.post7", True), ("2.13.0", False)])
+def test_a_compiler_without_the_standard_that_the_wheel_asks_for(install, tmp_path, monkeypatch, version, is_enough):
+    (tmp_path / "g++").write_text('#!/bin/sh\ntest "$1" != -std=c++20\n')
+    (tmp_path / "g++").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    wheel = install(TABLE)
+    (wheel.folder / "version.py").write_text(f"__version__ = '{version}'")
+    assert ("g++" not in survey_backends(wheel)["ascendc"]) == is_enough

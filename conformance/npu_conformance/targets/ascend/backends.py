@@ -2,7 +2,9 @@
 
 import importlib.util
 import os
+import re
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -12,6 +14,7 @@ from npu_reports.names import backend_name
 
 TRITON = "triton"
 INDUCTOR = "inductor"
+_ADAPTER_IMPORT = re.compile(r"^\s*from autofuse\.compile_adapter import (\w+)", re.MULTILINE)
 
 
 def wheel_name(backend: str) -> str:
@@ -38,15 +41,15 @@ def ignored_choice(wheel: Wheel) -> str | None:
 
 def survey_backends(wheel: Wheel) -> dict[str, str]:
     """Each code generator under our name, with what its toolchain lacks."""
-    backends = {name: ", ".join(_missing_tools(name)) for name in map(backend_name, wheel.backends)}
+    backends = {name: ", ".join(_missing_tools(name, wheel)) for name in map(backend_name, wheel.backends)}
     if backends:
         backends[INDUCTOR] = backends[backend_in_effect(wheel)]
     return backends
 
 
-def _missing_tools(backend: str) -> list[str]:
+def _missing_tools(backend: str, wheel: Wheel) -> list[str]:
     if backend == "ascendc":
-        missing = [_absent("autofuse", "CANN's autofuse Python package"), None if shutil.which("g++") else "g++"]
+        missing = [_autofuse_problem(wheel), _compiler_problem(wheel)]
     elif backend in (TRITON, "triton_experimental"):
         missing = [_triton_problem(for_ascend=True)]
     elif backend in ("mlir", "dvm"):
@@ -62,6 +65,32 @@ def _missing_tools(backend: str) -> list[str]:
 
 def _absent(package: str, description: str) -> str | None:
     return None if importlib.util.find_spec(package) else description
+
+
+def _autofuse_problem(wheel: Wheel) -> str | None:
+    """With several compile threads, the wheel imports functions that an older CANN's autofuse does not have."""
+    spec = importlib.util.find_spec("autofuse")
+    if spec is None:
+        return "CANN's autofuse Python package"
+    adapters = (Path(at, "compile_adapter.py") for at in spec.submodule_search_locations or ())
+    adapter = next(filter(Path.is_file, adapters), None)
+    if adapter is None or os.environ.get("TORCHINDUCTOR_COMPILE_THREADS") == "1":
+        return None
+    words = set(re.findall(r"\w+", adapter.read_text("utf-8", "replace")))
+    needed = _ADAPTER_IMPORT.findall(wheel.source("_inductor/ascendc/compiler/_compiler.py"))
+    if absent := [name for name in needed if name not in words]:
+        return f"an autofuse that has {absent[0]} (install a newer CANN, or set TORCHINDUCTOR_COMPILE_THREADS=1)"
+    return None
+
+
+def _compiler_problem(wheel: Wheel) -> str | None:
+    if not shutil.which("g++"):
+        return "g++"
+    # The wheel asks for the standard that the headers of its torch need.
+    release = [int(number) for number in re.findall(r"\d+", wheel.version or "")[:2]]
+    standard = "c++20" if release >= [2, 13] else "c++17"
+    tried = subprocess.run(["g++", f"-std={standard}", "-x", "c++", "-fsyntax-only", os.devnull], capture_output=True)
+    return f"a g++ that accepts -std={standard} (put a newer GCC first on PATH)" if tried.returncode else None
 
 
 def _triton_problem(for_ascend: bool) -> str | None:

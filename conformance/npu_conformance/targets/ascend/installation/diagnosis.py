@@ -84,7 +84,8 @@ def no_cards() -> str:
 def _needs_cpu_build(torch_version: str | None, accelerator: str) -> str:
     return (
         f"torch {torch_version} is built for {accelerator}, and torch_npu needs the CPU build. Replace it with the CPU "
-        "build of the same version: on x86-64, that is not the one that a plain `pip install torch` gives."
+        "build of the same version, from https://download.pytorch.org/whl/cpu. A plain `pip install torch` can give a "
+        "CUDA build, on aarch64 too."
     )
 
 

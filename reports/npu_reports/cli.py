@@ -22,7 +22,7 @@ from npu_reports.utils.gc_pause import gc_paused
 from npu_reports.utils.text import counted, one_line, printable
 from npu_reports.verdict import completed, title_of
 
-_RUN = "a report folder, a results.jsonl or a JUnit file"
+_RUN = "a report folder, a results.jsonl, a JUnit file or a folder of JUnit files"
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -43,7 +43,7 @@ def _parser() -> argparse.ArgumentParser:
     _declare_merge(commands.add_parser("merge", help="join the runs of several shards or machines"))
     _declare_diff(commands.add_parser("diff", help="say what changed between two runs or two backends"))
     _declare_baseline(commands.add_parser("baseline", help="write or update a file of known failures"))
-    _declare_import(commands.add_parser("import", help="turn the skip lists of Ascend's CI into known failures"))
+    _declare_import(commands.add_parser("import", help="turn the skip lists of Ascend or PyTorch into known failures"))
     _declare_render(commands.add_parser("render", help=f"rebuild {JUNIT} and {PAGE}, as after kill -9"))
     _declare_defects(commands.add_parser("defects", help="write the known defects of torch_npu as a Markdown page"))
     return parser
@@ -85,7 +85,8 @@ def _declare_diff(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--strict",
         action="store_true",
-        help="also exit with 1 for vanished tests, new skips, grown errors, lost kernels and new CPU fallbacks",
+        help="also exit with 1 for vanished tests, new skips, lost kernels, new CPU fallbacks, and for errors, times "
+        "and memory that grew",
     )
     parser.set_defaults(command=_diff)
 
@@ -138,7 +139,7 @@ def _declare_import(parser: argparse.ArgumentParser) -> None:
 
 
 def _import(options: argparse.Namespace) -> int:
-    count = import_skip_lists(options.lists, options.output, keep_skipping=options.skip)
+    count = import_skip_lists(options.lists, options.output, keep_skipping=options.skip, say=_say)
     _say(f"{options.output}: {counted(count, 'entry')} imported")
     return 0
 
@@ -164,6 +165,8 @@ def _declare_render(parser: argparse.ArgumentParser) -> None:
 def _render(options: argparse.Namespace) -> int:
     source = run_file(options.run)
     run = load_run(source)
+    if source.is_dir() and (not options.output or options.output.resolve().is_relative_to(source.resolve())):
+        raise ReportError(f"{source}: the report would join the JUnit files in this folder. Give -o another folder.")
     folder = options.output or source.parent
     if os.path.realpath(source) == os.path.realpath(folder / JUNIT):
         raise ReportError(f"{source} would be overwritten by the report made from it. Give -o another folder.")

@@ -49,18 +49,30 @@ def _as_ci_sees(folder: Path) -> str:
 
 
 def run_file(path: Path) -> Path:
-    """The file that holds the run: `path` itself or, in a folder, the journal or else the JUnit file."""
+    """The file that holds the run: `path` itself or, in a report folder, the journal or else the JUnit file.
+
+    A folder of another tool's JUnit files is returned as it is.
+    """
     if not os.path.isdir(path):
         return path
-    for name in (JOURNAL, JUNIT):
-        if os.path.exists(path / name):
-            return path / name
-    raise ReportError(f"{path}: not a report folder: it holds neither {JOURNAL} nor {JUNIT}.")
+    if os.path.exists(path / JOURNAL):
+        return path / JOURNAL
+    files = _xml_files(path)
+    if not files:
+        raise ReportError(f"{path}: not a report folder: it holds neither {JOURNAL} nor {JUNIT}, nor other XML files.")
+    is_ours = path / JUNIT in files and (len(files) == 1 or os.path.exists(path / PAGE))
+    return path / JUNIT if is_ours else path
+
+
+def _xml_files(folder: Path) -> list[Path]:
+    return sorted(filter(Path.is_file, folder.rglob("*.[xX][mM][lL]")))
 
 
 def load_run(path: Path) -> Run:
-    """The run in a report folder, a journal or a JUnit file. The format is recognised by content, not by name."""
+    """The run in a report folder, a journal, a JUnit file or a folder of those. A file is known by its content."""
     path = run_file(Path(path))
+    if os.path.isdir(path):
+        return _read_junit(*_xml_files(path))
     if os.path.exists(path) and not os.path.isfile(path):
         raise ReportError(f"{path}: a run cannot be read from a pipe or a device. Save it to a file.")
     with open_text(path, errors="replace") as file:
@@ -68,7 +80,11 @@ def load_run(path: Path) -> Run:
     if first == "{":
         return read_journal(path)
     if first == "<":
-        from npu_reports.junit.reader import read_junit
-
-        return read_junit(path)
+        return _read_junit(path)
     raise ReportError(f"{path}: {'neither a journal nor a JUnit file' if first else 'the file is empty'}.")
+
+
+def _read_junit(*paths: Path) -> Run:
+    from npu_reports.junit.reader import read_junit  # most runs need no XML parser
+
+    return read_junit(*paths)

@@ -1,6 +1,6 @@
 """What a run records: its environment, and one result for each selected test."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from npu_reports.outcomes import Outcome
@@ -9,6 +9,7 @@ PREFLIGHT_SUITE = "preflight"
 FALLBACK_KERNELS = "npu_fallback_kernels"  # a property of a result: kernels that another code generator wrote
 NO_SHIPPED_EXPECTATIONS = "no-shipped-expectations"  # a key of a run's configuration
 MEMORY_NEEDED = "npu_memory_needed"  # a property of a result: the memory that a large test did not get
+TRAIT = "npu_trait."  # begins the name of a property that describes the arithmetic of the device
 # Stored JUnit files hold these labels, so they cannot change.
 FIGURE_LABELS = {name.replace("_", " "): name for name in ("eager_error", "compiled_error", "difference", "bound")}
 
@@ -23,6 +24,23 @@ def checked_shard(numbers: Sequence[int]) -> tuple[int, int]:
     return numbers[0], numbers[1]
 
 
+class Symptom:
+    """The keys of `Result.symptoms`, and the phrases that decide how failures are grouped. They are a stored format."""
+
+    MISMATCH, VALUES, ELEMENTS = "mismatch", "values", "elements"
+    INPUTS, OPERATORS, KERNELS = "inputs", "operators", "kernels"  # each is a list
+    WRONG_VALUES, WRONG_GRADIENTS, WRONG_ARGUMENT = "wrong values", "wrong gradients", "wrong values in an argument"
+    SUBNORMAL = "subnormal numbers are lost"
+
+    @staticmethod
+    def joined(phrases: Iterable[str]) -> str:
+        return "; ".join(phrases)
+
+    @staticmethod
+    def split(text: str) -> list[str]:
+        return text.split("; ") if text else []
+
+
 @dataclass(slots=True)
 class CaseFigures:
     """One compared case. Errors are absolute, against the reference, at the element that came nearest to its bound."""
@@ -33,6 +51,7 @@ class CaseFigures:
     difference: float | None = None  # between eager and compiled
     bound: float | None = None  # 0 where the result must be exact
     kernels: int | None = None  # generated kernels that ran in the case's pack; None if it was not compiled
+    element: str | None = None  # the position and the values of that element, if the case failed there
 
     def describe(self) -> str:
         labels = FIGURE_LABELS.items()
@@ -69,6 +88,10 @@ class Result:
     rerun: str = ""  # a shell command
     attachments: list[str] = field(default_factory=list)  # paths relative to the report folder
     xfail: bool = False  # pytest's xfail marker, and not an expectation, made the outcome `expected`
+    symptoms: dict[str, str] = field(default_factory=dict)  # of the failed case that `message` describes
+    device_seconds: float | None = None  # of the test function, without compiling and the work of the oracle
+    warm_up_seconds: float | None = None  # further time of that function, in which it imported or started something
+    peak_memory: int | None = None  # bytes on one card, beyond those allocated before and after the function
 
 
 @dataclass

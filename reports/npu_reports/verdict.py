@@ -6,6 +6,7 @@ from npu_reports.outcomes import SEVERITY, Outcome
 from npu_reports.records import Result, Run, RunInfo
 from npu_reports.utils.text import one_line
 
+ALL_SKIPPED = "Every selected test was skipped, so nothing was checked."
 UNVERIFIED = "The body of this test has never been executed by pytest-npu's authors, so the fault may be the test's."
 
 

@@ -9,7 +9,7 @@ from npu_reports.errors import ReportError
 from npu_reports.expectations.matching import is_judged_by, load_expectations
 from npu_reports.outcomes import Outcome
 from npu_reports.records import PREFLIGHT_SUITE, Collection, Result, Run, RunInfo
-from npu_reports.verdict import actual_outcome
+from npu_reports.verdict import ALL_SKIPPED, actual_outcome
 from pytest_npu.collection.item_info import ItemInfo
 from pytest_npu.execution.result_builder import collection_result
 from pytest_npu.session import pytest_reports, resume
@@ -130,7 +130,7 @@ class ResultRecorder:
         if not run.selected and not run.problems:
             store.problem(interruption or _NOTHING_SELECTED)
         elif not run.failed and all(map(self._checked_nothing, tests)):
-            store.problem(resume.ALL_SKIPPED)
+            store.problem(ALL_SKIPPED)
         if results and not store.earlier_results and all(each.outcome is not Outcome.NOT_RUN for each in results):
             for problem in final_problems():
                 store.problem(problem)

@@ -10,8 +10,7 @@ from npu_reports.journal import read_journal
 from npu_reports.outcomes import Outcome
 from npu_reports.records import Collection, Run, RunInfo
 from npu_reports.utils.text import some_of
-
-ALL_SKIPPED = "Every selected test was skipped, so nothing was checked."
+from npu_reports.verdict import ALL_SKIPPED
 
 
 def run_to_resume(journal: Path, info: RunInfo) -> Run | None:

@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from npu_reports.errors import ReportError
@@ -11,7 +11,7 @@ from npu_reports.expectations.skip_lists import Skip, read_skip_list
 from npu_reports.expectations.toml_editor import entry_text
 from npu_reports.outcomes import Outcome
 from npu_reports.utils.files import replacing
-from npu_reports.utils.text import one_line
+from npu_reports.utils.text import counted, one_line
 
 # A skip does not say how its test fails.
 _ANY_FAILURE = [outcome.value for outcome in Outcome if outcome in FAILURES and outcome is not Outcome.FLAKY]
@@ -19,14 +19,19 @@ _FIRST_GENERATION = ["Ascend910A", "Ascend910B", "Ascend910P*"]
 _LATER_CHIPS, _FIRST_CHIPS, _ALL_CHIPS = "A2", "910A", ""
 
 
-def import_skip_lists(sources: Sequence[Path], output: Path, *, keep_skipping: bool = False) -> int:
-    """Returns how many entries the lists had."""
+def import_skip_lists(
+    sources: Sequence[Path], output: Path, *, keep_skipping: bool = False, say: Callable[[str], None] = print
+) -> int:
+    """Returns how many entries were imported."""
     groups: dict[str, dict[tuple[str, str], list[str]]] = defaultdict(lambda: defaultdict(list))
     count = 0
     for source in sources:
         if os.path.realpath(source) == os.path.realpath(output):
             raise ReportError(f"{source} would be overwritten by what is made from it. Give -o another file.")
-        for skip in read_skip_list(source):
+        skips = read_skip_list(source)
+        if elsewhere := sum(skip.is_for_other_platforms for skip in skips):
+            say(f"{one_line(str(source))}: {counted(elsewhere, 'entry')} left out: for other platforms, such as rocm")
+        for skip in (each for each in skips if not each.is_for_other_platforms):
             groups[_chips(skip)][_reason(skip, source), skip.link] += skip.patterns
             count += 1
 

@@ -1,4 +1,4 @@
-"""Reads the skip lists of Ascend's CI. docs/upstream.md describes the formats and what their entries match."""
+"""Reads the skip lists of Ascend and PyTorch. docs/upstream.md describes the formats and what their entries match."""
 
 import json
 import re
@@ -14,7 +14,15 @@ _GENERIC = "PRIVATEUSE1"
 _UNITTEST_NAME = re.compile(r"(?P<method>\w.*?)\s*\((?P<owner>[^()]+)\)")
 _DTYPE = r"(?:bool|b?float\d\w*|u?int\d+|complex\d+)"
 _DEVICE_SUFFIX = re.compile(rf"_(?P<device>npu|privateuse1|cpu|cuda|meta)(?P<dtypes>(?:_{_DTYPE})*)$")
-_FORMATS = '{"test_x (__main__.Class)": [reason, [tag]]}, {"file.py::Class::test_x": {...}} or lines of {"nodeid": ...}'
+_FORMATS = """These formats are known, and all are JSON:
+  Ascend's .pytorch-disabled-tests.json    {"test_x (__main__.Class)": [reason, [tag]]}
+  Ascend's disabled_testcases.json         {"file.py::Class::test_x": {"reason": ...}}
+  Ascend's pr_skip_list.jsonl              lines of {"nodeid": ...}
+  PyTorch's .pytorch-disabled-tests.json   {"test_x (__main__.Class)": [link, [platform]]}
+  PyTorch's disabled-tests-condensed.json  {"test_x (__main__.Class)": [number, link, [platform]]}"""
+# PyTorch disables a test only on the platforms that its entry names. Of those, a run here is `linux` alone.
+_OTHER_PLATFORMS = {"mac", "macos", "win", "windows", "rocm", "xpu", "asan", "slow"}
+_OTHER_PLATFORMS |= {"dynamo", "dynamo_wrapped", "inductor"}
 
 
 @dataclass(frozen=True)
@@ -24,6 +32,10 @@ class Skip:
     link: str = ""
     tags: tuple[str, ...] = ()
 
+    @property
+    def is_for_other_platforms(self) -> bool:
+        return bool(self.link and self.tags) and _OTHER_PLATFORMS.issuperset(tag.lower() for tag in self.tags)
+
 
 def read_skip_list(path: Path) -> list[Skip]:
     skips = []
@@ -31,7 +43,7 @@ def read_skip_list(path: Path) -> list[Skip]:
         try:
             skips += _skips_of(document)
         except ValueError as error:
-            raise ReportError(f"{path}{f':{line}' if line else ''}: {error}") from None
+            raise ReportError(f"{path}{f':{line}' if line else ''}: {error}\n{_FORMATS}") from None
     return skips
 
 
@@ -46,11 +58,14 @@ def _documents(path: Path) -> list[tuple[int | None, Any]]:
             document, end = decoder.raw_decode(text, start)
             documents.append((line, document))
     except json.JSONDecodeError as error:
-        raise ReportError(f"{path}:{error.lineno}: not valid JSON at column {error.colno}: {error.msg}.") from None
+        cause = f"not valid JSON at column {error.colno}: {error.msg}"
+        raise ReportError(f"{path}:{error.lineno}: {cause}.\n{_FORMATS}") from None
+    except ValueError:  # Python refuses to convert thousands of digits
+        raise ReportError(f"{path}:{line}: holds a number that is too long to read.\n{_FORMATS}") from None
     except RecursionError:
         raise ReportError(f"{path}:{line}: not valid JSON: it is nested too deeply.") from None
     if not documents:
-        raise ReportError(f"{path} is empty. A skip list is {_FORMATS}.")
+        raise ReportError(f"{path} is empty.\n{_FORMATS}")
     return documents if len(documents) > 1 else [(None, documents[0][1])]
 
 
@@ -58,7 +73,7 @@ def _skips_of(document: Any) -> list[Skip]:
     if isinstance(document, list) and all(isinstance(record, dict) for record in document):  # JSON lines, joined
         return [skip for record in document for skip in _skips_of(record)]
     if not isinstance(document, dict):
-        raise ValueError(f"expected {_FORMATS}, but found {json.dumps(document):.60}.")
+        raise ValueError(f"expected an object, but found {json.dumps(document):.60}.")
     if "nodeid" in document:
         return [_skip(document["nodeid"], document)]
     return [_skip(name, details) for name, details in document.items() if name != "_meta"]
@@ -70,8 +85,10 @@ def _skip(name: Any, details: Any) -> Skip:
         case {**fields}:
             category, reason, link = (_text(name, fields.get(key)) for key in ("category", "reason", "issue"))
             return Skip(patterns, ": ".join(filter(None, (category, reason))), link)
-        case [reason, [*tags]]:
-            return Skip(patterns, _text(name, reason), tags=tuple(filter(None, (_text(name, tag) for tag in tags))))
+        case [_, reason, [*tags]] | [reason, [*tags]]:
+            reason, named = _text(name, reason), tuple(filter(None, (_text(name, tag) for tag in tags)))
+            is_link = re.fullmatch(r"https?://\S+", reason)
+            return Skip(patterns, "" if is_link else reason, reason if is_link else "", named)
     raise ValueError(f'{name!r:.200} must have [reason, [tag]] or {{"reason": ...}}, not {json.dumps(details):.60}.')
 
 

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import torch
 
 from npu_conformance.cases import Case
 from npu_conformance.errors import CheckFailed, first_line
@@ -20,6 +21,7 @@ from npu_reports.records import CaseFigures
 from npu_reports.utils.text import first_lines
 
 _INPUTS_SHOWN = 12
+_INPUT_VALUES_SHOWN = 4
 _ADVICE = "Use inputs that are less sensitive to rounding or a wider dtype, or check the function in smaller parts."
 
 
@@ -45,6 +47,8 @@ class Finding:
     mismatches: list[Mismatch] = field(default_factory=list)
     compiled_with: Compilation | None = None
     in_pack: Finding | None = None  # the failure of the whole pack as one call, if only the pack shows it
+    outputs: Outputs | None = None  # of the run that has the mismatches
+    kernel_names: Sequence[str] = ()  # the generated kernels of that run
 
 
 class ComparisonFailed(CheckFailed):
@@ -73,6 +77,7 @@ class CaseResults:
     remark: str = ""  # what happened when the case was compiled alone
     only_in_pack: bool = False
     in_pack: Finding | None = None
+    kernel_names: Sequence[str] = ()
 
     @property
     def cpu_ref(self) -> CpuReference:
@@ -93,6 +98,7 @@ class CaseResults:
         if self.compiled_mismatches:
             finding = self._finding("compiled", Outcome.WRONG_COMPILED, self.compiled_mismatches, self.remark)
             finding.compiled_with, finding.in_pack = self.compiled_with, self.in_pack
+            finding.kernel_names = self.kernel_names
             finding.cpu_ref = self.cpu_ref if self.compiled_with and not self.only_in_pack else None
             found.append(finding)
         if self.eager.comparison.mismatches:
@@ -111,7 +117,8 @@ class CaseResults:
             return CaseFigures(self.case.name, kernels=self.kernels)
         reference, _, eager, compiled = self._values_at(element)
         errors = _distance(eager, reference), _distance(compiled, reference), _distance(eager, compiled)
-        return CaseFigures(self.case.name, *errors, element.bound, self.kernels)
+        where = self._describe_element(element) if element.share > 1 else None
+        return CaseFigures(self.case.name, *errors, element.bound, self.kernels, where)
 
     def _values_at(self, element: WorstElement) -> list[complex | None]:
         """Reference, CPU, eager and compiled."""
@@ -127,18 +134,27 @@ class CaseResults:
         lines = [line for each in mismatches for line in (f"{side} {each.text}", *self._describe(each.element))]
         details = [*lines[1:], *filter(None, [remark]), *describe_inputs(self.case)]
         outcome = Outcome.IMPRECISE if mismatches[0].imprecise else outcome
-        return Finding(self.case, outcome, f"{self.case.name}: {lines[0]}", details, None, self.cpu_ref, mismatches)
+        summary, run = f"{self.case.name}: {lines[0]}", self.compiled if side == "compiled" else self.eager
+        outputs = run.outputs if run else None
+        return Finding(self.case, outcome, summary, details, None, self.cpu_ref, mismatches, outputs=outputs)
 
     def _describe(self, element: WorstElement | None) -> list[str]:
         if element is None:
             return []
+        return [f"worst element {self._describe_element(element)}", self.figures(element).describe()]
+
+    def _describe_element(self, element: WorstElement) -> str:
         shape = self.cpu_ref.expected(element.key)[0].shape
         position = [int(index) for index in np.unravel_index(element.index, shape)]
         values = zip(("reference", "CPU", "eager", "compiled"), self._values_at(element), strict=True)
-        return [
-            f"worst element {position}: " + ", ".join(f"{name} {value}" for name, value in values if value is not None),
-            self.figures(element).describe(),
+        results = ", ".join(f"{name} {value}" for name, value in values if value is not None)
+        inputs = [
+            f"{name} {tensor.detach().expand(shape)[tuple(position)].item()}"
+            for name, tensor in self.cpu_ref.inputs.items()
+            if _spans(tensor, shape)
         ]
+        there = f"; inputs at this position: {', '.join(inputs[:_INPUT_VALUES_SHOWN])}" if inputs else ""
+        return f"{position}: {results}{there}"
 
 
 def inconclusive_findings(checked: list[CaseResults], note: Callable[[str], None]) -> Iterator[Finding]:
@@ -155,6 +171,13 @@ def inconclusive_findings(checked: list[CaseResults], note: Callable[[str], None
 
 def describe_inputs(case: Case) -> list[str]:
     return first_lines(case.describe_inputs(), _INPUTS_SHOWN)
+
+
+def _spans(tensor: torch.Tensor, shape: torch.Size) -> bool:
+    """Whether an input broadcasts to the shape of a result, as those of an elementwise function do."""
+    if not tensor.is_cpu or tensor.layout != torch.strided or tensor.is_quantized or tensor.dim() > len(shape):
+        return False
+    return all(size in (1, full) for size, full in zip(reversed(tensor.shape), reversed(shape), strict=False))
 
 
 def _distance(left: complex | None, right: complex | None) -> float | None:

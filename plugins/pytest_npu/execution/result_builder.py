@@ -20,6 +20,7 @@ class Failure(NamedTuple):
     outcome: Outcome
     message: str
     is_assertion: bool = False
+    symptoms: dict[str, str] | None = None
 
 
 def describe_check(item: pytest.Item, error: CheckFailed) -> str:
@@ -44,7 +45,8 @@ def result_of(
         without_exception = Failure(
             Outcome.UNEXPECTED_PASS if text.startswith("[XPASS(strict)]") else Outcome.FAIL, text
         )
-        result.outcome, message, _ = failures.get(when, without_exception)
+        result.outcome, message, _, symptoms = failures.get(when, without_exception)
+        result.symptoms = symptoms or {}
         result.message = ("" if when == "call" else f"in {when}: ") + message.strip().partition("\n")[0]
         result.details = bounded("\n\n".join(report.longreprtext for report in failed), _LONGEST_DETAILS)
         result.output = (reports[-1].capstdout + reports[-1].capstderr)[-_LONGEST_OUTPUT:]

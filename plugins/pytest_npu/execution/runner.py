@@ -17,6 +17,7 @@ from npu_conformance.utils.byte_sizes import format_size
 from npu_reports.outcomes import Outcome
 from npu_reports.records import FALLBACK_KERNELS, Result
 from pytest_npu.collection.item_info import KEEPS_MEMORY, LISTED, USED_DEVICE, info_of
+from pytest_npu.execution.costs import CostMeter
 from pytest_npu.execution.device import EVIDENCE, DeviceContext
 from pytest_npu.execution.other_plugins import retries_of
 from pytest_npu.execution.process_exit import end_if_forked
@@ -50,6 +51,12 @@ class ItemRunner:
         self._failures: dict[str, Failure] = {}
         self._gaps: list[Gap] = []
         self._fixture_gaps: dict[str, list[Gap]] = {}
+        self._costs = CostMeter(context)
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_runtest_call(self) -> Generator[None]:
+        with self._costs.measuring():
+            return (yield)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_fixture_setup(self, fixturedef: pytest.FixtureDef[object]) -> Generator[None, object, object]:
@@ -84,9 +91,19 @@ class ItemRunner:
             message, report.longrepr = error.summary, describe_check(item, error)
         is_assertion = outcome is Outcome.FAIL and isinstance(error, (AssertionError, pytest.fail.Exception))
         failure = Failure(outcome, f"{target.advice(error)} {message}".lstrip(), is_assertion)
-        self._failures.setdefault(report.when, failure)
         if isinstance(error, ComparisonFailed) and outcome not in item.stash.get(LISTED, ()):
             self._write_repro(item, error.finding)
+            failure = failure._replace(symptoms=self._symptoms(error.finding))
+        self._failures.setdefault(report.when, failure)
+
+    def _symptoms(self, finding: Finding) -> dict[str, str]:
+        from npu_conformance.symptoms import symptoms_of
+
+        try:
+            return symptoms_of(finding)
+        except Exception as error:  # the failure itself must reach the report, even without them
+            self._notes.append(f"no symptoms: {first_line(error)}")
+            return {}
 
     def _write_repro(self, item: pytest.Item, finding: Finding) -> None:
         from npu_conformance.repro import write_repro
@@ -130,6 +147,7 @@ class ItemRunner:
             raise
 
         result = result_of(test, reports, self._subtests, self._failures)
+        self._costs.move_to(result)
         result.cards = context.cards[: test.cards]
         result.fallbacks = context.target.cpu_fallbacks(reports[-1].capstderr)
         result.used_device = item.stash.get(USED_DEVICE, None)
@@ -167,7 +185,8 @@ class ItemRunner:
         faults = self._context.probe()
         self.device_lost = bool(faults) or result.outcome is Outcome.DEVICE_LOST
         if faults and result.outcome is not Outcome.DEVICE_LOST:
-            result.message = f"after the test, {next(iter(faults.values()))}"
+            own_failure = f". The test had failed: {result.message}" if result.outcome.fails_run else ""
+            result.message = f"after the test, {next(iter(faults.values()))}{own_failure}"
             result.outcome, result.observed, result.reason, result.xfail = Outcome.DEVICE_LOST, None, "", False
 
     def _skip_if_not_emulated(self, item: pytest.Item, result: Result) -> None:

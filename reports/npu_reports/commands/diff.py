@@ -6,11 +6,13 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from npu_reports.analysis import costs
 from npu_reports.analysis.error_ratios import SIDES, worst_share
+from npu_reports.analysis.traits import traits_of
 from npu_reports.errors import ReportError
 from npu_reports.outcomes import Outcome
 from npu_reports.records import Result, Run, RunInfo
-from npu_reports.utils.text import one_line, some_of
+from npu_reports.utils.text import counted, mebibytes, one_line, some_of
 from npu_reports.verdict import actual_outcome, completed
 
 GROWTH = 2.0
@@ -31,6 +33,9 @@ class Kind(enum.Enum):
     GROWN_ERRORS = "Errors that grew, still within their bound"
     LOST_KERNELS = "Stopped generating kernels"
     NEW_FALLBACKS = "Now falling back to the CPU"
+    SLOWER = "More time on the device"
+    MORE_MEMORY = "More device memory"
+    CHANGED_TRAITS = "Traits of the arithmetic that changed"
     ADDED = "New tests that do not fail"
     ENVIRONMENT = "Environment"
 
@@ -59,8 +64,9 @@ class Diff:
     def got_worse(self) -> bool:
         """Whether anything got worse, even if no test started to fail."""
         quiet = (Kind.VANISHED, Kind.NEWLY_SKIPPED, Kind.GROWN_ERRORS, Kind.LOST_KERNELS, Kind.NEW_FALLBACKS)
+        costly = self.changes[Kind.SLOWER] or self.changes[Kind.MORE_MEMORY]
         still_listed = any(change.new == Outcome.UNEXPECTED_PASS for change in self.changes[Kind.FIXES])
-        return self.regressed or still_listed or any(self.changes[kind] for kind in quiet)
+        return self.regressed or still_listed or bool(costly) or any(self.changes[kind] for kind in quiet)
 
 
 def diff_runs(old: Run, new: Run, *, backends: tuple[str, str] | None = None, growth: float = GROWTH) -> Diff:
@@ -86,6 +92,9 @@ def diff_runs(old: Run, new: Run, *, backends: tuple[str, str] | None = None, gr
     changes[Kind.NEW_PROBLEMS] = [Change(one_line(text, 1000)) for text in new.problems if text not in old.problems]
     changes[Kind.LOST_KERNELS] = _lost_kernels(pairs)
     changes[Kind.NEW_FALLBACKS] = _new_fallbacks(pairs)
+    if _do_the_same_work(old.info, new.info):
+        changes |= _grown_costs([pair for pair in pairs if actual_outcome(pair[0]) is Outcome.PASS])
+    changes[Kind.CHANGED_TRAITS] = _changed_traits(traits_of(before.values()), traits_of(after.values()))
     settings = _settings(old.info, old_backend), _settings(new.info, new_backend)
     for key in {**settings[0], **settings[1]}:
         if settings[0].get(key) != settings[1].get(key):
@@ -170,6 +179,28 @@ def _new_fallbacks(pairs: list[tuple[Result, Result]]) -> list[Change]:
         for name in set(new.fallbacks) - known:
             users[name].append(new.id)
     return [Change(name, detail=f"in {some_of(tests, 2)}") for name, tests in users.items()]
+
+
+def _do_the_same_work(old: RunInfo, new: RunInfo) -> bool:
+    """A test has other cases at another level, and another kind of device has other costs."""
+    return all(old.environment.get(key) == new.environment.get(key) for key in ("target", "chip", "level"))
+
+
+def _grown_costs(pairs: list[tuple[Result, Result]]) -> dict[Kind, list[Change]]:
+    return {
+        Kind.SLOWER: [
+            Change(name, f"{old:.3g} s", f"{new:.3g} s", f"the sum of {counted(tests, 'test')}" if tests > 1 else "")
+            for name, old, new, tests in costs.slower(pairs)
+        ],
+        Kind.MORE_MEMORY: [
+            Change(name, mebibytes(old), mebibytes(new)) for name, old, new, _ in costs.needing_more_memory(pairs)
+        ],
+    }
+
+
+def _changed_traits(old: dict[str, str], new: dict[str, str]) -> list[Change]:
+    """A trait that only one run probed has not changed."""
+    return [Change(name, old[name], value) for name, value in new.items() if old.get(name, value) != value]
 
 
 def _where(results: list[Result]) -> str:

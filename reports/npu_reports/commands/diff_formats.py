@@ -61,7 +61,9 @@ FORMATS: dict[str, Callable[[Diff], str]] = {"text": as_text, "markdown": as_mar
 def _verdict(diff: Diff) -> str:
     regressions = len(diff.changes[Kind.REGRESSIONS]) + len(diff.changes[Kind.NEW_PROBLEMS])
     found = counted(regressions, "regression") if regressions else "No regression"
-    return f"{found}, {len(diff.changes[Kind.FIXES]):,} fixed, {counted(diff.compared, 'test')} in both runs"
+    labels = {Kind.SLOWER: "slower", Kind.MORE_MEMORY: "with more memory"}
+    costs = "".join(f", {len(diff.changes[kind]):,} {label}" for kind, label in labels.items() if diff.changes[kind])
+    return f"{found}, {len(diff.changes[Kind.FIXES]):,} fixed{costs}, {counted(diff.compared, 'test')} in both runs"
 
 
 def _text_row(change: Change) -> str:

@@ -16,6 +16,9 @@ FIELDS: dict[str, Callable[[str], object]] = {
     "observed": Outcome,
     "reason": str,
     "unverified": "true".__eq__,
+    "device_seconds": float,
+    "warm_up_seconds": float,
+    "peak_memory": int,
 }
 CASE = "case "
 NOTE = "note"

@@ -15,7 +15,7 @@ from junitparser.xunit2 import FlakyFailure, JUnitXml, TestCase, TestSuite
 from npu_reports.analysis.error_ratios import nearest_cases
 from npu_reports.junit import constants
 from npu_reports.outcomes import Outcome
-from npu_reports.records import FIGURE_LABELS, CaseFigures, Result, Run
+from npu_reports.records import FIGURE_LABELS, TRAIT, CaseFigures, Result, Run
 from npu_reports.utils.text import bounded, one_line
 from npu_reports.verdict import UNVERIFIED, completed, title_of
 
@@ -39,7 +39,7 @@ class _Limits:
 
     @classmethod
     def estimate(cls, run: Run) -> _Limits:
-        spare = SIZE_LIMIT - sum(len(test) + 250 for test in run.results)
+        spare = SIZE_LIMIT - sum(len(test) + 300 for test in run.results)
         with_text = sum(bool(result.details or result.output) for result in run.results.values())
         with_cases = sum(bool(result.cases) for result in run.results.values())
         return cls.of(spare // 3 // max(with_text, 1), spare // 2 // max(with_cases, 1) // 120)
@@ -148,6 +148,7 @@ def _case(result: Result, limits: _Limits, attachment_prefix: str, case_properti
     if len(cases) < len(result.cases):
         lines.append(f"({len(result.cases) - len(cases)} more cases in results.jsonl)")
     lines += [f"{name}: {_line(text, 1000)}" for name, text in fields.items()]
+    lines += [_line(f"{name}: {value}") for name, value in result.properties.items() if name.startswith(TRAIT)]
     lines += [f"{constants.NOTE}: {_line(note)}" for note in result.notes[:10]]
     lines += [f"{constants.ATTACHMENT}{_line(attachment_prefix + path, 4000)}]]" for path in result.attachments[:20]]
     if lines:
@@ -195,7 +196,7 @@ def _failure_text(result: Result, limit: int) -> str:
 def _fields(result: Result) -> dict[str, str]:
     """The fields that are set, as text."""
     values = {name: getattr(result, name) for name in constants.FIELDS}
-    values["unverified"] = result.unverified or None
+    values["unverified"], values["warm_up_seconds"] = result.unverified or None, result.warm_up_seconds or None
     return {name: text for name, value in values.items() if value is not None and (text := _field_text(value))}
 
 

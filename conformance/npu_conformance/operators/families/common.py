@@ -11,6 +11,7 @@ from npu_conformance.cases import Case, named_tensors
 from npu_conformance.errors import CaseRaised, case_code
 from npu_conformance.execute.inputs import CPU, Placement, place_arguments
 from npu_conformance.torch_internals.eager import uninitialised_memory_as_nan
+from npu_conformance.utils.stopwatch import host_work
 from npu_conformance.utils.trees import map_leaves, named_leaves
 
 T = TypeVar("T")
@@ -67,6 +68,7 @@ def outline(case: Case, exact: bool = True) -> tuple[object, ...]:
     return case.function, *((name, describe(leaf)) for name, leaf in named_leaves((case.args, case.kwargs), ""))
 
 
+@host_work
 def cpu_result(case: Case) -> list[Tensor] | BaseException | None:
     """The outputs on the CPU, or the error of an invalid call."""
     args, kwargs = place_arguments(case, Placement(CPU))

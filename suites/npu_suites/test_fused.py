@@ -25,6 +25,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
             id=f"{call.operator}-{call.variant}-{dtype}",
             marks=[
                 pytest.mark.npu_operator(call.operator),
+                *([pytest.mark.skip(reason=call.not_compiled)] if call.not_compiled and compiles(metafunc) else []),
                 *(
                     early
                     if call is first_calls[call.operator] and (asked or dtype == "float16") and not call.needs_a5

@@ -42,6 +42,8 @@ def test_eager(npu_checker: Checker, module: ModuleKind, npu_dtype: torch.dtype,
 
 
 def test_eager_gradients(npu_checker: Checker, module: ModuleKind, npu_dtype: torch.dtype, level: str) -> None:
+    if limit := module.gradient_limit(npu_checker.device):
+        pytest.skip(limit)
     npu_checker.check(module.cases(npu_dtype, _EAGER_SAMPLES[level], gradients=True))
 
 

@@ -83,7 +83,7 @@ def test_eager_strides(npu_checker: Checker, samples: Samples) -> None:
 @pytest.mark.ops(subject=Subject.ERRORS)
 def test_eager_errors(npu_target: Target, npu_device: torch.device, op: Operator, npu_dtype: torch.dtype) -> None:
     """A call that PyTorch must refuse is refused, with the same type of error."""
-    if not check_refused(npu_target, npu_device, op.bad_calls(npu_device)):
+    if not check_refused(npu_target, npu_device, op.bad_calls(npu_device, npu_target)):
         pytest.skip("op_db has no bad call of this operator for this device")
 
 

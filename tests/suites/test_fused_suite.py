@@ -182,7 +182,7 @@ def test_attention_log_sum_exp():
 def test_every_call_has_a_finite_reference(call):
     """A NaN would be compared as a NaN, and would check no arithmetic."""
     args, kwargs = call.arguments(torch.float16)
-    output = getattr(references, call.operator)(*args, **kwargs)
+    output = getattr(references, call.reference or call.operator)(*args, **kwargs)
     results = tree_leaves(output if call.returns else args)
     assert len(results) == (call.results or max(len(results), 1))
     assert all(0 < result.double().abs().max() < math.inf for result in results)

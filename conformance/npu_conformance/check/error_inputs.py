@@ -36,7 +36,10 @@ def check_refused(
 
     A call that is accepted is `wrong-eager`, and another type of error `error-eager`. `reported` selects among these.
     """
-    calls = [call for call in calls if _cpu_refuses(call, device)]
+    limits = [_limit(call, target) for call in calls]
+    if calls and all(limits):
+        raise OutsideLimits(limits[0])
+    calls = [call for call, limit in zip(calls, limits, strict=True) if not limit and _cpu_refuses(call, device)]
     accepted, wrong_type, gaps = [], [], []
     for call in calls:
         case, wanted = call.case, call.error.__name__
@@ -60,6 +63,11 @@ def check_refused(
     if gaps and len(gaps) == len(calls):
         raise OutsideLimits(gaps[0])
     return len(calls)
+
+
+def _limit(call: BadCall, target: Target) -> str | None:
+    tensors = named_tensors(call.case.args, call.case.kwargs).values()
+    return next(filter(None, map(target.tensor_limit, tensors)), None)
 
 
 def _cpu_refuses(call: BadCall, device: torch.device) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import inspect
@@ -19,8 +20,11 @@ from npu_conformance.execute.inputs import CPU
 from npu_conformance.operators.families.common import elements, spread
 from npu_conformance.operators.rules import NOT_COMPILED, STRIDES_NOT_PROMISED, Rule, rule_for
 from npu_conformance.operators.traits import Traits
+from npu_conformance.operators.within_limits import MadeWithinLimits
+from npu_conformance.targets import Target
 from npu_conformance.torch_internals.eager import op_db
 from npu_conformance.torch_internals.schemas import Parameter, overloads_of
+from npu_conformance.utils.stopwatch import host_work
 
 _MAX_ELEMENTS = 200_000  # a few samples have millions, and would take as long as hundreds of operators
 
@@ -129,15 +133,21 @@ class Operator:
     def has_errors(self) -> bool:
         return self.info.error_inputs_func is not None
 
-    def bad_calls(self, device: torch.device) -> list[BadCall]:
-        """Made on the device, since op_db leaves out there what only the CPU can detect without being poisoned."""
+    def bad_calls(self, device: torch.device, target: Target | None = None) -> list[BadCall]:
+        """Made for the device, since op_db leaves out there what only the CPU can detect without being poisoned.
+
+        A tensor that a limit of `target` rules out stays on the CPU, and `check_refused` leaves its call out.
+        """
+        with MadeWithinLimits(target, device) if target else contextlib.nullcontext():
+            inputs = list(self.info.error_inputs_func(self.info, str(device)))
         calls = []
-        for number, bad in enumerate(self.info.error_inputs_func(self.info, str(device))):
+        for number, bad in enumerate(inputs):
             sample = bad.sample_input
             case = Case(f"bad call {number}", self._function, (sample.input, *sample.args), sample.kwargs)
             calls.append(BadCall(case, bad.error_type))
         return calls
 
+    @host_work
     def cases(self, dtype: torch.dtype, limit: int | None = None, gradients: bool = False) -> list[Case]:
         """op_db's samples, drawn from torch's generator. With a limit, the largest and an even spread of the rest."""
         # Not OpInfo.sample_inputs, which walks the whole Python stack and seeds every sample alike.

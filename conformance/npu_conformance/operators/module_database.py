@@ -53,6 +53,12 @@ class ModuleKind:
     def compiles(self) -> bool:
         return self.name.partition(".")[0] not in _EAGER_ONLY
 
+    def gradient_limit(self, device: torch.device) -> str | None:
+        """The documented reason why the gradients cannot be taken on this device."""
+        if device.type == "cuda" and not self.training and issubclass(self.info.module_cls, torch.nn.RNNBase):
+            return "cuDNN has no backward pass for a recurrent layer in evaluation mode"
+        return None
+
     def traceable_cases(self, dtype: torch.dtype, limit: int, gradients: bool = False) -> list[Case]:
         """With no momentum, a batch norm in training reads its count of batches on the host."""
         cases = self.cases(dtype, limit, gradients)

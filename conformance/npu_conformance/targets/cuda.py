@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from npu_conformance.targets.base import Survey, Target
 from npu_conformance.targets.child_survey import survey_in_child
+from npu_conformance.torch_internals.measuring import free_cublas_workspaces
 
 if TYPE_CHECKING:
     import torch
@@ -67,6 +68,10 @@ class CudaTarget(Target):
             return {_VARIABLE: ",".join(listed[card] for card in sorted(cards))}
         return super().process_environment(cards, backend)
 
+    def memory_allocated(self, device: torch.device) -> int:
+        free_cublas_workspaces()  # each new stream gets one, which would look like a leak
+        return super().memory_allocated(device)
+
     def compile_arguments(self, backend: str, arguments: dict[str, Any]) -> dict[str, Any]:
         return super().compile_arguments("inductor" if backend == "triton" else backend, arguments)
 
@@ -89,6 +94,7 @@ class CudaTarget(Target):
         backends = torch.backends
         if hasattr(backends.cudnn, "conv"):  # the older flags raise once these have been set
             allowed = {"matmul": backends.cuda.matmul.fp32_precision, "conv": backends.cudnn.conv.fp32_precision}
+            allowed["rnn"] = backends.cudnn.rnn.fp32_precision
             return frozenset(kind for kind, precision in allowed.items() if precision == "tf32")
-        flags = {"matmul": backends.cuda.matmul.allow_tf32, "conv": backends.cudnn.allow_tf32}
+        flags = {"matmul": backends.cuda.matmul.allow_tf32, **dict.fromkeys(("conv", "rnn"), backends.cudnn.allow_tf32)}
         return frozenset(kind for kind, flag in flags.items() if flag)

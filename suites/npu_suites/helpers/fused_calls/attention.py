@@ -13,6 +13,7 @@ from npu_suites.helpers.fused_calls.call import HALVES, Arguments, FusedCall, ra
 _HEADS, _HEAD_SIZE = 4, 128
 
 _FIXED_MASK_SIZE = 2048
+_NO_GRAPH_MODE = "npu_fusion_attention is documented not to support graph mode; npu_fusion_attention_v3 is compiled"
 
 
 @dataclass(frozen=True)
@@ -89,7 +90,15 @@ def _parts(update_type: int, dtype: torch.dtype) -> Arguments:
 
 
 CALLS = [
-    *(FusedCall("npu_fusion_attention", name, each.training, 1) for name, each in _TRAINING.items()),
+    *(
+        FusedCall("npu_fusion_attention", name, each.training, 1, not_compiled=_NO_GRAPH_MODE)
+        for name, each in _TRAINING.items()
+    ),
+    *(
+        FusedCall("npu_fusion_attention_v3", name, each.training, 1, reference="npu_fusion_attention")
+        for name, each in _TRAINING.items()
+        if not each.query_lengths  # this version takes them as tensors
+    ),
     *(
         FusedCall("npu_fused_infer_attention_score", name, each.first_version, 1 + each.sums, HALVES, trains=False)
         for name, each in _INFERENCE.items()

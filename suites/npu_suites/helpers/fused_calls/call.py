@@ -25,6 +25,8 @@ class FusedCall:
     trains: bool = True
     returns: bool = True  # or it only writes to its arguments
     needs_a5: bool = False
+    not_compiled: str = ""  # the documented reason why it cannot be compiled
+    reference: str = ""  # its name among the references, if that is not the operator's
     compared: Callable[[Any], Any] | None = None  # maps the results of either side to what is defined and comparable
 
     def case(self, dtype: torch.dtype, gradients: bool = False) -> Case:
@@ -42,7 +44,7 @@ class FusedCall:
 
             return call
 
-        reference = getattr(fused_references, self.operator)
+        reference = getattr(fused_references, self.reference or self.operator)
 
         return Case(
             self.variant,

@@ -1,4 +1,5 @@
 # Copy to .github/workflows/npu.yml. The runners labelled `ascend` have CANN, torch_npu and pytest-npu installed.
+# For GitHub Enterprise Server and older runners, see docs/ci.md.
 name: NPU conformance
 
 on:
@@ -20,12 +21,12 @@ jobs:
       SHARD: ${{ matrix.shard }}
       SHARDS: ${{ strategy.job-total }}
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
       - run: |
           source "$CANN_ENV"
           pytest --pyargs npu_suites --npu-target=ascend --npu-backend=ascendc -n auto \
             --npu-shard=$SHARD/$SHARDS --npu-expect=known-failures.toml --npu-report=shards/$SHARD
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         if: always()
         with:
           name: shard-${{ matrix.shard }}
@@ -36,14 +37,14 @@ jobs:
     if: always()
     runs-on: [self-hosted, ascend]  # any runner with pytest-npu will do: npu-report needs no card
     steps:
-      - uses: actions/checkout@v4  # also clears what an earlier job left in the workspace
-      - uses: actions/download-artifact@v4
+      - uses: actions/checkout@v7  # also clears what an earlier job left in the workspace
+      - uses: actions/download-artifact@v8
         with:
           pattern: shard-*
           merge-multiple: true
           path: shards
       - run: npu-report merge shards/* -o npu-report
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         if: always()
         with:
           name: npu-report

@@ -1,5 +1,6 @@
 """Describes a failed case in a few fixed phrases. The reports group failures that have the same ones."""
 
+import contextlib
 import re
 from collections.abc import Iterator
 
@@ -8,7 +9,9 @@ import torch
 
 from npu_conformance.cases import Case, named_tensors
 from npu_conformance.check.results import Finding
-from npu_conformance.execute.outputs import ValueKind
+from npu_conformance.execute.cpu_modes import OperatorLog
+from npu_conformance.execute.inputs import CPU, Placement
+from npu_conformance.execute.outputs import ValueKind, each_call, run_cases
 from npu_conformance.oracle.mismatches import Mismatch
 from npu_conformance.oracle.probes import as_array
 from npu_reports.records import Symptom
@@ -28,6 +31,7 @@ _VALUES = {
 }
 _MOST = 0.9  # of the wrong elements
 _SMALL_ERROR = 0.02  # relative
+_NEARLY_SUBNORMAL = 2.0**-103  # a float32 result this small may well have come through a subnormal step
 _TAIL = 128
 _LONG_AXES = (65_535, 1024, 256)
 _HIGH_RANK = 6
@@ -38,7 +42,11 @@ def symptoms_of(finding: Finding) -> dict[str, str]:
     """It runs the case once more on the CPU, to list its ATen operators."""
     found = {Symptom.INPUTS: Symptom.joined(_input_features(finding.case))}
     if finding.cpu_ref:
-        found[Symptom.OPERATORS] = Symptom.joined(sorted(finding.cpu_ref.operators - {"unknown"})[:_NAMES_KEPT])
+        key = finding.mismatches[0].key if finding.mismatches else None
+        names = _backward_operators(finding.case) if key and key.is_gradient else set()
+        found[Symptom.OPERATORS] = Symptom.joined(
+            sorted(names or finding.cpu_ref.operators - {"unknown"})[:_NAMES_KEPT]
+        )
     kernels = sorted({re.sub(r"(_[0-9a-f]*\d[0-9a-f]*)+$", "", name) for name in finding.kernel_names})
     found[Symptom.KERNELS] = Symptom.joined(kernels[:_NAMES_KEPT])
     if finding.mismatches:
@@ -48,6 +56,14 @@ def symptoms_of(finding: Finding) -> dict[str, str]:
             with np.errstate(all="ignore"):
                 found |= _of_the_values(finding.case, first, finding.outputs.values[first.key])
     return {name: text for name, text in found.items() if text}
+
+
+def _backward_operators(case: Case) -> set[str]:
+    """The outputs were right, so the fault is in one of these. Empty if the function cannot run on the CPU as it is."""
+    log = OperatorLog()
+    with contextlib.suppress(RuntimeError), torch.enable_grad():
+        run_cases([case], Placement(CPU), each_call(case.reference or case.function), lambda: log)
+    return log.names
 
 
 def _kind(mismatch: Mismatch) -> str:
@@ -64,8 +80,9 @@ def _of_the_values(case: Case, mismatch: Mismatch, tensor: torch.Tensor) -> dict
         wrong = np.arange(actual.size)
     got, expected = actual[wrong] * 1.0, mismatch.rule.reference[wrong] * 1.0
     tiny = torch.finfo(tensor.dtype).tiny if tensor.is_floating_point() or tensor.is_complex() else 0
+    became_zero = (abs(expected) < max(tiny, _NEARLY_SUBNORMAL)) & (got == 0)
     patterns = {
-        Symptom.SUBNORMAL: ((abs(expected) < tiny) & (got == 0)) | _has_subnormal_input(case, tensor.shape, wrong),
+        Symptom.SUBNORMAL: became_zero | _has_subnormal_input(case, tensor.shape, wrong),
         "NaN in place of a number": np.isnan(got) & ~np.isnan(expected),
         "a number in place of NaN": np.isnan(expected),
         "a finite number in place of infinity": np.isinf(expected) & np.isfinite(got),

@@ -58,10 +58,14 @@ def run_file(path: Path) -> Path:
     if os.path.exists(path / JOURNAL):
         return path / JOURNAL
     files = _xml_files(path)
-    if not files:
-        raise ReportError(f"{path}: not a report folder: it holds neither {JOURNAL} nor {JUNIT}, nor other XML files.")
-    is_ours = path / JUNIT in files and (len(files) == 1 or os.path.exists(path / PAGE))
-    return path / JUNIT if is_ours else path
+    if path / JUNIT in files and (len(files) == 1 or os.path.exists(path / PAGE)):
+        return path / JUNIT
+    if not files or any(os.path.exists(file.with_name(JOURNAL)) for file in files):
+        raise ReportError(
+            f"{path}: not a report folder: it holds neither {JOURNAL} nor {JUNIT}. "
+            "It is not a folder of another tool's JUnit files either."
+        )
+    return path
 
 
 def _xml_files(folder: Path) -> list[Path]:

@@ -1,7 +1,7 @@
 """What an active run adds to the terminal: a header, and a summary of what was checked."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from typing import Any
 
 import pytest
@@ -9,10 +9,12 @@ import pytest
 from npu_conformance import dtypes
 from npu_reports import folder
 from npu_reports.analysis.caveats import caveats
+from npu_reports.analysis.failure_groups import causes_of
 from npu_reports.analysis.operator_coverage import operator_coverage
+from npu_reports.analysis.traits import traits_of
 from npu_reports.outcomes import Outcome
 from npu_reports.records import MEMORY_NEEDED, PREFLIGHT_SUITE, Result
-from npu_reports.utils.text import one_line, some_of
+from npu_reports.utils.text import counted, one_line, some_of
 from pytest_npu.pytest_internals import extend_last_line
 from pytest_npu.session.store import RunStore
 
@@ -52,6 +54,8 @@ class Summary:
             lines.append("operators checked: " + ", ".join(map(str, coverage)))
         for outcome in (Outcome.SKIPPED, Outcome.NOT_RUN):
             lines += _by_reason(outcome, results)
+        if traits := traits_of(results):
+            lines += ["traits of the arithmetic:", *(one_line(f"  {name}: {value}") for name, value in traits.items())]
         lines += caveats(results)
         if fallbacks := sorted({operator for result in results for operator in result.fallbacks}):
             lines.append(f"ran on the CPU instead: {some_of(fallbacks, 10)}")
@@ -68,6 +72,16 @@ class Summary:
             terminalreporter.write_line(f"ERROR: {problem}", red=True, bold=True)
         if store.has_reports:
             terminalreporter.write_line(f"report: {store.folder.path / folder.PAGE} ({folder.JUNIT} is beside it)")
+
+    @pytest.hookimpl(specname="pytest_terminal_summary", wrapper=True, tryfirst=True)
+    def pytest_terminal_summary_causes(self, terminalreporter: Any) -> Generator[None]:
+        """Around pytest's own wrapper, so that the causes come after its line for each failed test."""
+        yield
+        if causes := causes_of(self._store.run.results.values()):
+            failures = counted(sum(len(cause.results) for cause in causes), "failure")
+            terminalreporter.write_sep("=", f"{failures}, by {counted(len(causes), 'likely cause')}")
+            for line in _counted_lines([(len(cause.results), str(cause)) for cause in causes], "causes"):
+                terminalreporter.write_line(line)
 
     def _last_line_parts(self) -> list[tuple[str, bool]]:
         run = self._store.run
@@ -110,7 +124,12 @@ def _by_reason(outcome: Outcome, results: Iterable[Result]) -> list[str]:
         if result.outcome is outcome:
             reasons[result.properties.get(MEMORY_NEEDED, result.message)].append(result.message)
     ranked = sorted(reasons.values(), key=len, reverse=True)
-    lines = [f"{len(messages):6}  {one_line(messages[0], 500)}" for messages in ranked[:_REASONS_SHOWN]]
-    if rest := ranked[_REASONS_SHOWN:]:
-        lines.append(f"{sum(map(len, rest)):6}  for {len(rest)} other reasons")
+    lines = _counted_lines([(len(messages), messages[0]) for messages in ranked], "reasons")
     return [f"{outcome}, by reason:", *lines] if lines else []
+
+
+def _counted_lines(ranked: list[tuple[int, str]], kind: str) -> list[str]:
+    lines = [f"{count:6}  {one_line(text, 500)}" for count, text in ranked[:_REASONS_SHOWN]]
+    if rest := ranked[_REASONS_SHOWN:]:
+        lines.append(f"{sum(count for count, _ in rest):6}  for {len(rest)} other {kind}")
+    return lines

@@ -122,7 +122,9 @@ def _new_entries(
         else:
             unexplained.append(result)
     for cause in group_by_cause(unexplained, run.results.values()):
-        explained[cause.outcome, f"Not yet explained; {cause.summary or cause.outcome}", ""] += cause.results
+        # With several outcomes in one entry, a test that went from `imprecise` to `wrong-eager` would stay green.
+        for result in cause.results:
+            explained[actual_outcome(result), f"Not yet explained; {cause.summary}", ""].append(result)
     for (outcome, why, link), group in explained.items():
         tests = [escape(result.id) for result in group]
         yield entry_text(tests, outcome=outcome.value, reason=why, link=link, **conditions)

@@ -55,3 +55,25 @@ _LEAST_SEVERE_FIRST = (
     Outcome.DEVICE_LOST,
 )
 SEVERITY = {outcome: rank for rank, outcome in enumerate(_LEAST_SEVERE_FIRST)}
+
+MEANINGS = {
+    Outcome.PASS: "every check held",
+    Outcome.WRONG_EAGER: "eager mode gave a result that differs from the CPU reference, with no error",
+    Outcome.WRONG_COMPILED: "compiled code gave a result that differs from the CPU reference, with no error",
+    Outcome.IMPRECISE: "the error is outside our bound, but inside Ascend's looser standard, --npu-precision=mixed",
+    Outcome.INCONCLUSIVE: "the result is inside the tolerance, but a result of zeros would be too",
+    Outcome.UNSUPPORTED: "the device says that it does not implement the operator or the dtype",
+    Outcome.ERROR_EAGER: "eager mode raised an exception",
+    Outcome.ERROR_COMPILED: "the compiler or the compiled code raised an exception",
+    Outcome.FAIL: "an assertion failed, or the test's own code raised an exception",
+    Outcome.NOT_COMPILED: "Dynamo did not compile the function, so nothing was compared",
+    Outcome.CRASH: "the process died",
+    Outcome.TIMEOUT: "the test gave no result within its time limit",
+    Outcome.DEVICE_LOST: "the process could not use the device after the test",
+    Outcome.LEAK: "device memory grew in each repeat of the test",
+    Outcome.FLAKY: "the test failed, and then passed when it was run again",
+    Outcome.EXPECTED: "the test failed in the way that a list of known failures says",
+    Outcome.UNEXPECTED_PASS: "the test is listed as a known failure, but passed",
+    Outcome.SKIPPED: "the test was left out, for the reason that it gives",
+    Outcome.NOT_RUN: "the test was selected, but the run ended first or its backend could not compile",
+}

@@ -69,11 +69,15 @@ class Tab:
     def seen(self, method):
         return [event["params"] for event in self.events if event.get("method") == method]
 
-    def open(self, path, width=1280, height=900, scheme="light"):
+    def open(self, path, width=1280, height=900, scheme="light", address=""):
         self.call("Emulation.setDeviceMetricsOverride", width=width, height=height, deviceScaleFactor=1, mobile=False)
         self.call("Emulation.setEmulatedMedia", features=[{"name": "prefers-color-scheme", "value": scheme}])
+        for url in ("about:blank", path.resolve().as_uri() + address):  # another address of one page loads nothing
+            self.load("Page.navigate", url=url)
+
+    def load(self, method, **params):
         self.events.clear()
-        self.call("Page.navigate", url=path.resolve().as_uri())
+        self.call(method, **params)
         while not self.seen("Page.loadEventFired"):
             self.events.append(self._receive())
 
@@ -97,6 +101,19 @@ class Tab:
     def type(self, selector, text):
         self.click(selector)
         self.call("Input.insertText", text=text)
+
+    def press(self, key):
+        codes = {"Tab": 9, "Enter": 13, "Escape": 27, "ArrowRight": 39, "ArrowDown": 40}
+        event = {"key": key, "windowsVirtualKeyCode": codes[key]}
+        self.call("Input.dispatchKeyEvent", type="keyDown", text="\r" if key == "Enter" else "", **event)
+        self.call("Input.dispatchKeyEvent", type="keyUp", **event)
+
+    def select(self, selector, value):
+        node = f"document.querySelector({json.dumps(selector)})"
+        self.evaluate(f"{node}.value = {json.dumps(value)}; {node}.dispatchEvent(new Event('change'))")
+
+    def back(self):
+        self.evaluate("new Promise(done => { addEventListener('popstate', () => setTimeout(done)); history.back() })")
 
     def screenshot(self, path):
         path.write_bytes(base64.b64decode(self.call("Page.captureScreenshot")["data"]))

@@ -29,3 +29,17 @@ def test_the_page_gives_the_reasons_as_text():
     page = render_page(Run(RunInfo({}), results={each.id: each for each in RESULTS})).decode()
     assert "Operators checked: 2 of 3 eager, 1 of 2 compiled" in page
     assert "<li>equal, compiled: it returns a &lt;bool&gt;</li>" in page
+
+
+def test_what_does_not_count_as_checked():
+    results = [
+        result("a", "add", Outcome.CRASH, message="SIGSEGV"),
+        result("t.py::test_eager_errors[add]", "add", Outcome.PASS),
+        result("b", "mm", Outcome.PASS, "ascendc", kernels=0),
+        *(result(str(kernels), "sin", Outcome.PASS, "ascendc", kernels=kernels) for kernels in (0, 1, 0)),
+        Result("c", Outcome.SKIPPED, suite="fused", operator="npu_swiglu", message="needs torch_npu"),
+    ]
+    eager, compiled, fused = operator_coverage(results)
+    assert (str(eager), eager.unchecked) == ("0 of 1 eager", {"add": "crash: SIGSEGV"})
+    assert (str(compiled), compiled.without_kernel) == ("2 of 2 compiled (1 with no generated kernel)", {"mm"})
+    assert str(fused) == "0 of 1 fused eager"

@@ -1,8 +1,7 @@
+import dataclasses
 import math
-import os
 
 import pytest
-from headless_chromium import browser_tab, find_chromium
 from report_builders import AWKWARD, full_result, op, run_of
 
 from npu_reports.folder import write_reports
@@ -22,14 +21,6 @@ RUN = run_of(
     problems=["card 3 was retired"],
     stand_in="C++ kernels for ascendc",
 )
-
-
-@pytest.fixture(scope="module")
-def tab():
-    if find_chromium() is None:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("Chromium is not on PATH, and CHROMIUM is not set")
-    with browser_tab() as tab:
-        yield tab
 
 
 @pytest.fixture
@@ -110,12 +101,103 @@ def test_causes_filters_and_search_narrow_the_list(show):
     assert (shown(), len(page.texts("#list tbody tr"))) == (40, 25)
     page.click("#list .more")
     assert len(page.texts("#list tbody tr")) == 40
-    page.type("#search", "op3")
+    page.type("#search", "op3*")
     assert shown() == 11
     page.click('[data-outcome="pass"]')
     assert shown() == 4
-    page.evaluate("filters.backend.value = 'triton'; filters.backend.dispatchEvent(new Event('change'))")
+    page.select("#filter-backend", "triton")
     assert shown() == 1
+
+
+def ids_shown(page):
+    return [test.partition("::")[2] for test in page.texts("#list .link")]
+
+
+@pytest.mark.parametrize(
+    ("typed", "found"),
+    [
+        ("log", ["test_eager[log-float16]", "test_log[x]"]),
+        ("LOG1", ["test_eager[log1p-bfloat16]"]),
+        ("float16", ["test_eager[log-float16]"]),
+        ("bf16", ["test_eager[log1p-bfloat16]"]),
+        ("wrong-eager", ["test_eager[log1p-bfloat16]"]),
+        ("pytest --pyargs 'npu_suites.test_ops::test_eager[log-float16]' --npu-seed=0", ["test_eager[log-float16]"]),
+        ("sub/test_mine.py::test_log[x]", ["test_log[x]"]),
+        ("constructor", []),
+    ],
+)
+def test_a_search_for_a_name_finds_that_name(show, typed, found):
+    own = [Result(f"test_mine.py::{name}", Outcome.PASS) for name in ("test_log[x]", "test_dialog")]
+    page = show(run_of(op("log", dtype="float16"), op("log1p", "wrong-eager", "bfloat16"), *own))
+    page.type("#search", typed)
+    assert ids_shown(page) == found
+
+
+def test_tests_that_did_not_run_are_no_cause_and_no_failure(show):
+    crashes = [op(name, "crash", message="the worker died of SIGSEGV") for name in ("sin", "cos")]
+    rest = [op(f"op{number}", "not-run", message="stopping after 2 failures") for number in range(9)]
+    page = show(run_of(*crashes, *rest))
+    assert page.texts("#causes h2, #causes .link") == [
+        "Failures by likely cause (1)",
+        "cos, sin: the worker died of SIGSEGV (all in float32)",
+    ]
+    assert page.texts("#not-run li") == ["9: stopping after 2 failures"]
+    page.select("#filter-outcome", "any failure")
+    assert len(ids_shown(page)) == 2
+
+
+def test_each_tiny_error_outside_its_bound_has_a_mark_of_its_own(show):
+    flushed = [CaseFigures("subnormal", 1e-39, None, None, 1e-45)]
+    page = show(run_of(*(op(f"op{number}", "imprecise", cases=flushed) for number in range(41))))
+    places = page.evaluate("document.querySelector('svg .outside').getAttribute('d').match(/M\\d+/g)")
+    assert len(set(places)) == 41
+    page.click("svg .outside")
+    assert page.texts("dialog[open] h2") == [op("op20").id]
+    assert "Ascend's looser standard" in page.texts("dialog .hint")[0] and page.texts("#meanings li")
+
+
+def test_compiled_tests_without_a_kernel_can_be_listed_and_mark_their_cell(show):
+    other = dataclasses.replace(op("mm", backend="ascendc", kernels=2), id="t.py::test_gradients")
+    page = show(run_of(op("mm", backend="ascendc", kernels=0), other, op("mm")))
+    assert page.texts('[title^="mm float32"]') == ["✓", "○"]
+    page.select("#filter-kernels", "no generated kernel")
+    assert page.texts("#list td:first-child") == ["○ pass, no generated kernel"]
+
+
+def test_a_large_cell_names_itself_and_headings_stay(show):
+    many = [dataclasses.replace(op("add"), id=f"t.py::test_{number}") for number in range(9)]
+    page = show(run_of(*many, op("add", dtype="int8"), *(op(f"op{number}") for number in range(80))))
+    page.click("#heat .more")
+    top = "document.querySelector('{}').getBoundingClientRect().top".format
+    assert page.evaluate("document.querySelector('#heat .scroll').scrollTop = 500") == 500
+    assert page.evaluate(f"{top('.heat thead')} - {top('#heat .scroll')}") == 0
+    assert page.evaluate(f"{top('.heat tbody')} - {top('#heat .scroll')}") < -400
+    page.click('[title^="add float32"]')
+    assert page.texts("#matching")[0].startswith("9 of 90 tests: add, float32, eager.")
+    assert "blank" in page.texts("#heat .legend")[0]
+
+
+def test_the_keyboard_reaches_the_list_and_moves_in_the_map(show):
+    page = show()
+
+    def focused(property):
+        return page.evaluate(f"document.activeElement.{property}")
+
+    for key in ("Tab", "Enter", "Tab"):
+        page.press(key)
+    assert focused("textContent") == page.texts("#list .link")[0]
+    page.evaluate("document.querySelector('#causes .link').focus()")
+    page.press("Enter")
+    page.press("Tab")
+    assert focused("textContent") == op("op0", dtype="int8").id
+    page.press("Enter")
+    page.press("Escape")
+    assert (page.texts("dialog[open]"), page.evaluate("location.hash")) == ([], "#cause=1")
+
+    assert len(page.texts('.heat [tabindex="0"]')) == len(page.texts(".heat"))
+    page.evaluate("""document.querySelector('[title^="op0 int8"]').focus()""")
+    page.press("ArrowDown")
+    assert focused("title") == "op1 int8 eager: unsupported"
 
 
 def test_kernels_fallbacks_and_cards(show):
@@ -133,8 +215,9 @@ def test_markup_stays_text(show):
     page = show(run_of(result, problems=[text], notices=[text], stand_in=text, chip=text))
     page.click("#list .link")
     assert page.texts("#markup") == []
-    assert all(shown.startswith("</script><b id=markup>&amp;") for shown in page.texts("dialog h2, pre, li"))
-    assert len(page.texts("dialog h2, pre, li")) == 8
+    everywhere = "dialog h2, pre, dialog li, #problems li, #notices li"
+    assert all(shown.startswith("</script><b id=markup>&amp;") for shown in page.texts(everywhere))
+    assert len(page.texts(everywhere)) == 8
 
 
 CONTRASTS = """

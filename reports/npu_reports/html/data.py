@@ -1,10 +1,12 @@
 """The data that the page's script draws: one row for each test, with repeated text stored once."""
 
+import math
 from typing import Any
 
 from npu_reports.analysis.error_ratios import nearest_cases
-from npu_reports.analysis.failure_groups import card_names, group_by_cause
-from npu_reports.outcomes import SEVERITY
+from npu_reports.analysis.failure_evidence import card_names
+from npu_reports.analysis.failure_groups import causes_of
+from npu_reports.outcomes import MEANINGS, SEVERITY
 from npu_reports.records import CaseFigures, Result, Run
 from npu_reports.utils.text import bounded, one_line, printable
 from npu_reports.verdict import UNVERIFIED
@@ -29,9 +31,9 @@ class _Strings(dict[str | None, int]):
 
 
 def page_data(run: Run) -> dict[str, Any]:
-    """`run` has a result for every test. assets/page.js names the columns of a row."""
+    """`run` has a result for every test. assets/common.js names the columns of a row."""
     results = list(run.results.values())
-    causes = group_by_cause((result for result in results if result.outcome.fails_run), results)
+    causes = causes_of(results)
     cause_of = {result.id: number for number, cause in enumerate(causes) for result in cause.results}
     text_limit = _share(_TEXT_BUDGET, sum(bool(result.details or result.output) for result in results), 300, 20_000)
     case_limit = _share(_CASE_BUDGET, sum(bool(result.cases) for result in results), 1, 200)
@@ -62,12 +64,14 @@ def page_data(run: Run) -> dict[str, Any]:
                 commands.setdefault(command.replace(name, _NAME) if name else command, len(commands)),
                 len(result.cases),
                 [_case(case, strings) for case in cases],
+                _finite(result.device_seconds),
+                result.peak_memory,
                 _rare_fields(result, text_limit, strings) or 0,
             ]
         )
     return {
-        "outcomes": [{"name": outcome.value, "fails": outcome.fails_run} for outcome in SEVERITY],
-        "causes": [{"outcome": cause.outcome.value, "summary": cause.summary} for cause in causes],
+        "outcomes": [{"name": each.value, "fails": each.fails_run, "meaning": MEANINGS[each]} for each in SEVERITY],
+        "causes": [{"summary": cause.summary} for cause in causes],
         "unverified": UNVERIFIED,
         "strings": strings.texts,
         "commands": list(commands),
@@ -79,12 +83,17 @@ def _share(budget: int, sharers: int, least: int, most: int) -> int:
     return min(max(budget // max(sharers, 1), least), most)
 
 
+def _finite(seconds: float | None) -> float | None:
+    return seconds if seconds is not None and math.isfinite(seconds) else None
+
+
 def _case(case: CaseFigures, strings: _Strings) -> str:
-    """Name, four figures and kernels, with spaces between. As text, a figure can be infinite."""
+    """Name, four figures, kernels and element, with spaces between. As text, a figure can be infinite."""
     text = str(strings[case.name])
     for figure in (case.eager_error, case.compiled_error, case.difference, case.bound):
         text += " " if figure is None else f" {figure:.3g}"
-    return f"{text} {'' if case.kernels is None else case.kernels}"
+    text += f" {'' if case.kernels is None else case.kernels}"
+    return f"{text} {strings[case.element]}" if case.element else text
 
 
 def _rare_fields(result: Result, limit: int, strings: _Strings) -> dict[str, Any]:

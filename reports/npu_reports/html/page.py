@@ -5,19 +5,21 @@ The verdict and the environment are plain HTML, since Jenkins serves artifacts w
 
 import html
 import json
-from collections import Counter
+from collections import Counter, defaultdict
 from pathlib import Path
 from string import Template
 
 from npu_reports.analysis.caveats import caveats
 from npu_reports.analysis.operator_coverage import operator_coverage
+from npu_reports.analysis.traits import traits_of
 from npu_reports.html.data import page_data
-from npu_reports.outcomes import SEVERITY, Outcome
+from npu_reports.outcomes import MEANINGS, SEVERITY, Outcome
 from npu_reports.records import Run
-from npu_reports.utils.text import bounded, counted, one_line
+from npu_reports.utils.text import bounded, counted, one_line, some_of
 from npu_reports.verdict import completed, title_of
 
 _ASSETS = Path(__file__).parent / "assets"
+_SCRIPTS = ("common", "search", "detail", "list", "heat", "plot", "page")  # in the order in which they run
 _MESSAGES_SHOWN = 200
 
 
@@ -29,14 +31,15 @@ def render_page(run: Run) -> bytes:
     page = Template(_asset("page.html")).substitute(
         title=html.escape(f"{verdict}: {title_of(run.info)}"),
         style=_asset("page.css"),
-        script=_asset("page.js"),
+        script="\n".join(_asset(f"{name}.js") for name in _SCRIPTS),
         tone="bad" if run.failed else "good",
         verdict=f"{'✕' if run.failed else '✓'} {verdict}",
         headline=_headline(run, counts),
         simulated=_simulated(run),
         counts=_counts(counts),
         environment=_environment(run),
-        messages=_caveats(run) + _messages(run.problems, "problem") + _messages(run.notices, "notice") + _coverage(run),
+        messages=_caveats(run) + _messages(run.problems, "problem") + _messages(run.notices, "notice"),
+        explanations=_not_run(run) + _coverage(run) + _traits(run) + _meanings(counts),
         data=data.replace("<", "\\u003c"),  # nothing in the data can then end its <script> element
     )
     return page.encode()
@@ -73,7 +76,8 @@ def _caveats(run: Run) -> str:
 
 def _counts(counts: Counter[Outcome]) -> str:
     return "".join(
-        f'<button data-outcome="{outcome}"><b>{counts[outcome]:,}</b> {outcome}</button>'
+        f'<button data-outcome="{outcome}" title="{html.escape(MEANINGS[outcome])}">'
+        f"<b>{counts[outcome]:,}</b> {outcome}</button>"
         for outcome in sorted(counts, key=SEVERITY.__getitem__, reverse=True)
     )
 
@@ -90,20 +94,43 @@ def _environment(run: Run) -> str:
 
 def _coverage(run: Run) -> str:
     sides = operator_coverage(run.results.values())
-    if not sides:
-        return ""
-    rest = [f"{name}, {side.side}: {one_line(why, 300)}" for side in sides for name, why in side.unchecked.items()]
-    items = "".join(f"<li>{html.escape(one_line(text, 500))}</li>" for text in rest[:_MESSAGES_SHOWN])
-    summary = "Operators checked: " + ", ".join(map(str, sides))
-    items = items or "<li>None was left out.</li>"
-    return f'<details id="coverage"><summary>{summary}</summary><ul>{items}</ul></details>'
+    lines = []
+    for side in sides:
+        by_reason = defaultdict(list)
+        for name, why in side.unchecked.items():
+            by_reason[one_line(why)].append(name)
+        lines += [f"{some_of(names, 50)}, {side.side}: {why}" for why, names in by_reason.items()]
+        if names := sorted(side.without_kernel):
+            lines.append(f"{some_of(names, 50)}, {side.side}: no generated kernel ran, so eager kernels were checked")
+    lines.append("These figures count only the operators that this run selected.")
+    return _folded("coverage", "Operators checked: " + ", ".join(map(str, sides)), lines) if sides else ""
+
+
+def _not_run(run: Run) -> str:
+    reasons = Counter(result.message for result in run.results.values() if result.outcome is Outcome.NOT_RUN)
+    lines = [f"{number:,}: {reason}" for reason, number in reasons.most_common()]
+    return _folded("not-run", f"Why {counted(reasons.total(), 'test')} did not run", lines, is_open=len(lines) <= 3)
+
+
+def _traits(run: Run) -> str:
+    lines = [f"{name}: {value}" for name, value in traits_of(run.results.values()).items()]
+    return _folded("traits", "Traits of the device's arithmetic", lines, is_open=True)
+
+
+def _meanings(counts: Counter[Outcome]) -> str:
+    lines = [f"{outcome}: {meaning}" for outcome, meaning in MEANINGS.items() if counts[outcome]]
+    return _folded("meanings", "What the outcomes mean", lines)
 
 
 def _messages(texts: list[str], kind: str) -> str:
+    return _folded(f"{kind}s", counted(len(texts), kind), texts, is_open=kind == "problem" or len(texts) <= 3)
+
+
+def _folded(name: str, summary: str, texts: list[str], is_open: bool = False) -> str:
     if not texts:
         return ""
     items = "".join(f"<li>{html.escape(bounded(text, 4000))}</li>" for text in texts[:_MESSAGES_SHOWN])
     if len(texts) > _MESSAGES_SHOWN:
         items += f"<li>{len(texts) - _MESSAGES_SHOWN:,} more are in results.jsonl.</li>"
-    state = " open" if kind == "problem" or len(texts) <= 3 else ""
-    return f'<details id="{kind}s"{state}><summary>{counted(len(texts), kind)}</summary><ul>{items}</ul></details>'
+    state = " open" if is_open else ""
+    return f'<details id="{name}"{state}><summary>{html.escape(summary)}</summary><ul>{items}</ul></details>'

@@ -45,7 +45,7 @@ def test_an_import_and_a_child_process_are_warm_up(spend, monkeypatch):
     with host_work:
         pass
     spend(2)
-    subprocess.run([sys.executable, "-S", "-c", "sum(range(10**6))"], check=True)
+    subprocess.run([sys.executable, "-S", "-c", "import time\nwhile time.process_time() < 0.05: pass"], check=True)
     with host_work:
         pass
     spend(4)

@@ -38,7 +38,7 @@ def check_refused(
     """
     limits = [_limit(call, target) for call in calls]
     if calls and all(limits):
-        raise OutsideLimits(limits[0])
+        raise OutsideLimits(str(limits[0]))
     calls = [call for call, limit in zip(calls, limits, strict=True) if not limit and _cpu_refuses(call, device)]
     accepted, wrong_type, gaps = [], [], []
     for call in calls:

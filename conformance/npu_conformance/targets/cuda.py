@@ -94,7 +94,7 @@ class CudaTarget(Target):
         backends = torch.backends
         if hasattr(backends.cudnn, "conv"):  # the older flags raise once these have been set
             allowed = {"matmul": backends.cuda.matmul.fp32_precision, "conv": backends.cudnn.conv.fp32_precision}
-            allowed["rnn"] = backends.cudnn.rnn.fp32_precision
+            allowed["rnn"] = getattr(backends.cudnn.rnn, "fp32_precision", allowed["conv"])
             return frozenset(kind for kind, precision in allowed.items() if precision == "tf32")
         flags = {"matmul": backends.cuda.matmul.allow_tf32, **dict.fromkeys(("conv", "rnn"), backends.cudnn.allow_tf32)}
         return frozenset(kind for kind, flag in flags.items() if flag)

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import resource
 import sys
 import time
 from typing import NamedTuple
@@ -58,7 +57,7 @@ class Stopwatch:
             self._since = self._read()
 
     def _read(self) -> _Reading:
-        children = resource.getrusage(resource.RUSAGE_CHILDREN).ru_utime
+        children = sum(os.times()[2:4])  # the CPU time of those that have ended
         return _Reading(_clock() - self._waited_for_a_core(), (len(sys.modules), children))
 
     def _waited_for_a_core(self) -> float:

@@ -1,9 +1,10 @@
 """Sorts failures into groups that probably share a cause. docs/reports.md describes the steps."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeVar
 
 from npu_reports.analysis.failure_evidence import WRONG_RESULTS, Evidence, Label, function_of, labels_of
 from npu_reports.analysis.failure_names import Group, name_of
@@ -11,6 +12,7 @@ from npu_reports.outcomes import SEVERITY, Outcome
 from npu_reports.records import Result, Symptom
 from npu_reports.verdict import actual_outcome
 
+Key = TypeVar("Key")
 _UNTESTED = (Outcome.SKIPPED, Outcome.NOT_RUN)
 _OF_VALUES = ("", Symptom.WRONG_VALUES, Symptom.WRONG_GRADIENTS, Symptom.WRONG_ARGUMENT)
 _ACCEPTED = "eager mode accepted"
@@ -43,7 +45,8 @@ def causes_of(results: Collection[Result]) -> list[Cause]:
 
 def group_by_cause(failures: Iterable[Result], everything: Collection[Result]) -> list[Cause]:
     """The groups, largest first. `everything` is the whole run: its passes tell which labels go with failing."""
-    tested, groups = _Tested(everything), []
+    tested = _Tested(everything)
+    groups: list[Group] = []
     for (how, *_), members in _split(map(Evidence, failures), _kind).items():
         if how == "values":
             groups += _joined_by_label(_by_operator(members), tested)
@@ -75,7 +78,7 @@ def _kind(failure: Evidence) -> tuple[str | None, ...]:
     return "message", backend, failure.signature or failure.outcome
 
 
-def _split(failures: Iterable[Evidence], key: Callable[[Evidence], Hashable]) -> dict:
+def _split(failures: Iterable[Evidence], key: Callable[[Evidence], Key]) -> dict[Key, list[Evidence]]:
     parts = defaultdict(list)
     for failure in failures:
         parts[key(failure)].append(failure)

@@ -127,5 +127,7 @@ def _read_line(result: Result, line: str, folder: str) -> None:
 def _case_figures(line: str) -> CaseFigures:
     name, _, figures = line.rpartition(": ")
     values = dict(figure.rpartition(" ")[::2] for figure in figures.split(", "))
-    measured = {field: float(values[label]) for label, field in FIGURE_LABELS.items() if label in values}
-    return CaseFigures(name, **measured, kernels=int(values["kernels"]) if "kernels" in values else None)
+    eager, compiled, difference, bound = (float(values[label]) if label in values else None for label in FIGURE_LABELS)
+    return CaseFigures(
+        name, eager, compiled, difference, bound, int(values["kernels"]) if "kernels" in values else None
+    )

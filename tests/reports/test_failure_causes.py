@@ -79,6 +79,15 @@ def test_an_operator_that_fails_alone_explains_those_that_call_it():
     assert places([*results, compiled_too, *PASSES]) == [(4, "mm"), (1, "addcdiv")]
 
 
+def test_a_group_is_named_by_its_plainest_cases_and_a_flush_explains_later_steps():
+    saturated = "a finite number in place of infinity"
+    results = [wrong("exp", values=saturated), *(wrong(name, "exp; sum") for name in OPERATORS[:2])]
+    results += [wrong("mul", values="subnormal numbers are lost"), wrong("loss", "mul; neg")]
+    first, second = groups([*results, *PASSES])
+    assert first == (3, f"exp: wrong values, {saturated}")
+    assert second[0] == 2 and second[1].startswith("mul: subnormal numbers are lost")
+
+
 def test_compiled_failures_follow_the_backend_and_the_kernel():
     def compiled(name, calls, kernels, backend="ascendc"):
         return wrong(name, calls, "wrong-compiled", backend=backend, kernels=kernels)
@@ -87,7 +96,7 @@ def test_compiled_failures_follow_the_backend_and_the_kernel():
     found = groups([*results, compiled("tanh", "tanh", "", "triton"), *PASSES])
     assert found[0] == (
         2,
-        "tanh, compiled with ascendc: wrong values, large errors (kernel fused_tanh; all in float32)",
+        "tanh, compiled with ascendc: wrong values, large errors (kernel fused_tanh; in float32)",
     )
     assert len(found) == 3
 

@@ -139,7 +139,7 @@ def test_tests_that_did_not_run_are_no_cause_and_no_failure(show):
     page = show(run_of(*crashes, *rest))
     assert page.texts("#causes h2, #causes .link") == [
         "Failures by likely cause (1)",
-        "cos, sin: the worker died of SIGSEGV (all in float32)",
+        "cos, sin: the worker died of SIGSEGV (in float32)",
     ]
     assert page.texts("#not-run li") == ["9: stopping after 2 failures"]
     page.select("#filter-outcome", "any failure")

@@ -47,9 +47,12 @@ def group_by_cause(failures: Iterable[Result], everything: Collection[Result]) -
     """The groups, largest first. `everything` is the whole run: its passes tell which labels go with failing."""
     tested = _Tested(everything)
     groups: list[Group] = []
-    for (how, *_), members in _split(map(Evidence, failures), _kind).items():
+    kinds = _split(map(Evidence, failures), _kind)
+    for (how, *_), members in kinds.items():
         if how == "values":
-            groups += _joined_by_label(_by_operator(members), tested)
+            # A subnormal number that is lost in one step is an ordinary wrong value some steps later.
+            flushed = kinds.get(("message", members[0].backend, Symptom.SUBNORMAL), [])
+            groups += _joined_by_label(_by_operator(members, flushed), tested)
         elif how == "form":
             groups += _joined_by_case(_joined_by_label(_by_operator(members), tested))
         elif how == "message":
@@ -85,9 +88,9 @@ def _split(failures: Iterable[Evidence], key: Callable[[Evidence], Key]) -> dict
     return parts
 
 
-def _by_operator(failures: list[Evidence]) -> list[Group]:
+def _by_operator(failures: list[Evidence], related: Iterable[Evidence] = ()) -> list[Group]:
     """An operator that fails alone explains every failed case that calls it. Else the most shared one is blamed."""
-    alone = Counter(name for failure in failures if len(failure.suspects) == 1 for name in failure.suspects)
+    alone = Counter(name for each in (*failures, *related) if len(each.suspects) == 1 for name in each.suspects)
     weights: dict[str, float] = defaultdict(float)
     for failure in failures:
         if not failure.suspects & alone.keys():
@@ -200,7 +203,8 @@ def _shared_operator(failures: list[Evidence]) -> str:
 def _joined_by_operator(groups: list[Group]) -> list[Group]:
     """One faulty operator fails in several ways: its wrong dtype, for example, is an error in the next operator."""
     joined: dict[object, Group] = {}
-    for group in sorted(groups, key=lambda group: -len(group.members)):
+    # The first group names them all, so it is the one with the most cases that call nothing else.
+    for group in sorted(groups, key=lambda group: -sum(len(each.suspects) <= 1 for each in group.members)):
         first = joined.setdefault((group.operator, group.members[0].backend) if group.operator else id(group), group)
         if first is not group:
             first.others += group.members

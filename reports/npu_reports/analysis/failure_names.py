@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from npu_reports.analysis.failure_evidence import Evidence, Label, function_of
 from npu_reports.records import Symptom
 from npu_reports.utils.text import counted, one_line, some_of
 
-_MOST = 2 / 3
 _CONDITIONS_SHOWN = 3
 
 
@@ -20,9 +20,14 @@ class Group:
     is_proven: bool = True  # a case that calls only that operator fails
     others: list[Evidence] = field(default_factory=list)  # of the same operator, which fail in other ways
 
+    @cached_property
+    def plainest(self) -> list[Evidence]:
+        """Cases that call only the blamed operator show its fault. In the others, later steps have changed it."""
+        return [failure for failure in self.members if failure.suspects == {self.operator}] or self.members
+
     def shared(self, phrases_of: Callable[[Evidence], Iterable[str]]) -> list[str]:
-        counts = Counter(phrase for failure in self.members for phrase in dict.fromkeys(phrases_of(failure)) if phrase)
-        return [phrase for phrase, count in counts.items() if count >= _MOST * len(self.members)]
+        counts = Counter(phrase for failure in self.plainest for phrase in dict.fromkeys(phrases_of(failure)) if phrase)
+        return [phrase for phrase, count in counts.items() if count > len(self.plainest) / 2]
 
     def shared_symptom(self, name: str) -> list[str]:
         return self.shared(lambda failure: Symptom.split(failure.symptom(name)))
@@ -65,14 +70,14 @@ def _effect(group: Group) -> str:
 
 
 def _conditions(group: Group) -> list[str]:
-    """The name of the case, the kind of its inputs, the kernel, and the dtype if several tests have one."""
+    """The name of the case, the kind of its inputs, the kernel, and the dtypes if they are few."""
     inputs = group.shared_symptom(Symptom.INPUTS)
     inputs = [each for each in inputs if each not in [name for name in inputs if name.startswith("an axis")][1:]]
     found = [*group.shared(lambda failure: failure.case_phrases)[-2:], *inputs][:_CONDITIONS_SHOWN]
     found += [f"kernel {one_line(name, 80)}" for name in group.shared_symptom(Symptom.KERNELS)[:1]]
     if Symptom.SUBNORMAL in group.shared_symptom(Symptom.VALUES):
         found = []  # the values explain it, and the rest is how the tests happen to be made
-    dtype, *others = (failure.result.dtype for failure in group.members)
-    if dtype and set(others) == {dtype} and group.label != ("dtype", dtype):
-        found.append(f"all in {dtype}")
+    dtypes = sorted({failure.result.dtype or "" for failure in group.plainest})
+    if all(dtypes) and len(dtypes) <= min(2, len(group.plainest) / 2) and group.label != ("dtype", dtypes[0]):
+        found.append(f"in {' and '.join(dtypes)}")
     return list(dict.fromkeys(found))

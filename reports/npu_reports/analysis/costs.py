@@ -9,7 +9,7 @@ from npu_reports.records import Result
 Pair = tuple[Result, Result]  # one test that passed in both runs
 # A figure has grown if it is above the old one times the factor, plus the margin.
 TIME_FACTOR, TIME_MARGIN = 2.0, 0.5
-MEMORY_FACTOR, MEMORY_MARGIN = 1.25, 8 << 20
+MEMORY_FACTOR, MEMORY_MARGIN = 1.5, 8 << 20  # the peak of a backward pass can differ by a third between runs
 
 
 class Growth(NamedTuple):

@@ -29,6 +29,7 @@ LEFT_OUT = (
     "in_a_new_process or (test_gelu_keeps and not as_set) or test_pattern_gradients",  # for their cost
     "GRU or LSTM",  # torch_npu's fused layers, which the stand-in does not serve
     "after_an_asynchronous_replay",  # which this wheel does not promise
+    "test_compiled and npu_fusion_attention-",  # documented not to support graph mode, so these skip
     "mx_quant",  # for A5 alone: test_fused_contract.py has it
 )
 

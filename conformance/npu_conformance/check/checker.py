@@ -247,13 +247,14 @@ class Checker:
         with self.target.raising_gaps(), CompileMonitor() as monitor:
             returned = run_cases([results.case for results in checked], Placement(self.device), run)
         monitor.require_graph()
-        kernels = monitor.kernels(self.target.kernel_pattern(self.backend))
+        kernels = monitor.kernel_names(self.target.kernel_pattern(self.backend))
         if count:
             self.evidence.count_kernels(monitor, self.target, self.backend)
         for results, outputs in zip(checked, returned, strict=True):
             if results.compiled is None:  # otherwise it only fills its position in the pack
                 comparison = results.oracle.judge(outputs, results.eager.outputs)
-                results.compiled, results.kernels = RunResult(outputs, comparison), kernels
+                results.compiled, results.kernels = RunResult(outputs, comparison), len(kernels)
+                results.kernel_names = kernels
 
     def _finding(self, error: Exception, side: Side, cpu_ref: CpuReference, how: Compilation | None = None) -> Finding:
         case, outcome = cpu_ref.case, classify(error, side, self.target)

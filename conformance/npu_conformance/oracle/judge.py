@@ -15,6 +15,7 @@ from npu_conformance.oracle.reference import CpuReference, same_values
 from npu_conformance.oracle.rule import Rule, equal, finite
 from npu_conformance.oracle.sampling import sampled_positions, sampled_share
 from npu_conformance.oracle.tolerance import Tolerance
+from npu_conformance.utils.stopwatch import host_work
 
 _LARGE_CPU_ERROR = 2.0**-4  # relative. From here on, the probes may find a tolerance that holds zero
 _ZERO = 2.0**-20  # a reference this far below its tolerance is the rounding error of float64
@@ -36,6 +37,7 @@ class Oracle:
         self._allowances = allowed and Allowances(cpu_ref, allowed)
         self.was_lenient = False  # a 16-bit tensor needed the probes, whose bounds grow with the depth of a network
 
+    @host_work
     def judge(self, actual: Outputs, eager: Outputs | None = None) -> Comparison:
         """Compare metadata, then values. `eager` is given when `actual` is the compiled result."""
         comparison = Comparison(list(metadata_mismatches(self._device, self.cpu_ref, actual, eager)))

@@ -26,6 +26,7 @@ from npu_conformance.execute.outputs import (
 from npu_conformance.oracle.probes import Probes, as_array
 from npu_conformance.oracle.rule import equal, finite
 from npu_conformance.torch_internals.custom_operators import CustomCall
+from npu_conformance.utils.stopwatch import host_work
 from npu_reports.outcomes import Outcome
 
 _REPEATS = 8
@@ -46,6 +47,7 @@ class CpuReference:
     if the case cannot have a reference.
     """
 
+    @host_work
     def __init__(self, case: Case, device_type: str) -> None:
         self.case = case
         self._device_type = device_type

@@ -170,7 +170,10 @@ class Tolerance:
     @cached_property
     def _is_reduced(self) -> bool:
         """Whether the device computes some float32 results of this case from operands with 10-bit mantissas."""
-        return any(self._cpu_ref.operators & _REDUCED_PRECISION[kind] for kind in self._reduced_precision)
+        kinds = self._reduced_precision
+        if "rnn" in kinds and any(isinstance(each, torch.nn.RNNBase) for each in self._cpu_ref.case.args):
+            return True  # on the CPU, a GRU's operators are those of any other product
+        return any(self._cpu_ref.operators & _REDUCED_PRECISION.get(kind, set()) for kind in kinds)
 
 
 def _floor(dtype: torch.dtype, size: np.ndarray) -> np.ndarray:

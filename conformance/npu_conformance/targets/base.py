@@ -209,7 +209,7 @@ class Target(abc.ABC):
         return None
 
     def reduced_precision(self) -> frozenset[str]:
-        """Which of "matmul" and "conv" now round float32 operands to a 10-bit mantissa (HF32, TF32)."""
+        """Which of "matmul", "conv" and "rnn" now round float32 operands to a 10-bit mantissa (HF32, TF32)."""
         return frozenset()
 
 

@@ -68,7 +68,11 @@ class CompileMonitor:
 
     def kernels(self, call: re.Pattern[str] | None) -> int:
         """How many different kernels the graphs that ran call. Group 1 of the pattern is a kernel's name."""
-        return sum(len({found[1] for found in call.finditer(source)}) for source in self.sources) if call else 0
+        return len(self.kernel_names(call))
+
+    def kernel_names(self, call: re.Pattern[str] | None) -> list[str]:
+        in_each = ({found[1] for found in call.finditer(source)} for source in self.sources) if call else ()
+        return [name for names in in_each for name in names]
 
     def kernel_names(self, call: re.Pattern[str] | None) -> list[str]:
         return (

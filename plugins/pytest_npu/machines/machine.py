@@ -18,6 +18,9 @@ from npu_conformance.targets.torch_build import require_supported_torch
 
 _HOST_MEMORY_PER_WORKER = 3 << 30
 _CARD_MEMORY_PER_WORKER = 2 << 30
+_CORES_PER_COMPILING_WORKER = 4  # with one, the kernels of a pack are built in turn, within one time limit
+_COMPILE_THREADS = ("TORCHINDUCTOR_COMPILE_THREADS", "TORCHNPU_PRECOMPILE_THREADS")
+_MOST_COMPILE_THREADS = 32  # Inductor's own default stops here
 
 
 @dataclasses.dataclass
@@ -83,8 +86,9 @@ class Machine:
 
     def environment(self, cards: list[int], backend: str | None, workers: int) -> dict[str, str]:
         """The variables of a process that runs tests, given how many such processes share this host."""
-        threads = str(max(_cores() // workers, 1))
-        shares = {name: os.environ.get(name, threads) for name in ("OMP_NUM_THREADS", "TORCHINDUCTOR_COMPILE_THREADS")}
+        threads = max(_cores() // workers, 1)
+        counts = {"OMP_NUM_THREADS": threads, **dict.fromkeys(_COMPILE_THREADS, min(threads, _MOST_COMPILE_THREADS))}
+        shares = {name: os.environ.get(name, str(count)) for name, count in counts.items()}
         cache = {"TORCHINDUCTOR_CACHE_DIR": str(self._compile_cache(backend))}
         return {**shares, **cache, **self._target.process_environment(cards, backend)}
 
@@ -96,7 +100,9 @@ class Machine:
 
     def _workers_that_fit(self, cards: list[int]) -> int:
         free = [free for card, (free, _) in zip(self._survey.cards, self._survey.memory, strict=True) if card in cards]
-        by_host = min(_cores(), psutil.virtual_memory().available // _HOST_MEMORY_PER_WORKER) // len(cards)
+        compiles = not self._survey.stand_in and any(backend in self._survey.backends for backend in self._backends)
+        by_cores = _cores() // (_CORES_PER_COMPILING_WORKER if compiles else 1)
+        by_host = min(by_cores, psutil.virtual_memory().available // _HOST_MEMORY_PER_WORKER) // len(cards)
         return max(min(by_host, min(free) // _CARD_MEMORY_PER_WORKER), 1)
 
     def _compile_cache(self, backend: str | None) -> Path:

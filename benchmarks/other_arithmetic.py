@@ -35,7 +35,7 @@ def keep_tests_of(operators, items):
 
     def is_wanted(item):
         marker = item.get_closest_marker("npu_operator")
-        if item.path.parent.name != "npu_suites" or "trait" in item.name:
+        if item.path.parent.name != "npu_suites":
             return True
         return marker and marker.args[0] in operators and "float" in item.name and "errors" not in item.name
 

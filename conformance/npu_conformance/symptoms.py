@@ -74,7 +74,8 @@ def _kind(mismatch: Mismatch) -> str:
 
 def _of_the_values(case: Case, mismatch: Mismatch, tensor: torch.Tensor) -> dict[str, str]:
     assert mismatch.rule is not None
-    actual = as_array(tensor)
+    positions = np.arange(tensor.numel()) if mismatch.rule.positions is None else mismatch.rule.positions
+    actual = as_array(tensor)[positions]
     wrong = np.flatnonzero(mismatch.rule.shares(actual) > 1)
     if not wrong.size:  # only the tensor as a whole is outside its tolerance
         wrong = np.arange(actual.size)
@@ -82,7 +83,7 @@ def _of_the_values(case: Case, mismatch: Mismatch, tensor: torch.Tensor) -> dict
     tiny = torch.finfo(tensor.dtype).tiny if tensor.is_floating_point() or tensor.is_complex() else 0
     became_zero = (abs(expected) < max(tiny, _NEARLY_SUBNORMAL)) & (got == 0)
     patterns = {
-        Symptom.SUBNORMAL: became_zero | _has_subnormal_input(case, tensor.shape, wrong),
+        Symptom.SUBNORMAL: became_zero | _has_subnormal_input(case, tensor.shape, positions[wrong]),
         "NaN in place of a number": np.isnan(got) & ~np.isnan(expected),
         "a number in place of NaN": np.isnan(expected),
         "a finite number in place of infinity": np.isinf(expected) & np.isfinite(got),
@@ -92,12 +93,12 @@ def _of_the_values(case: Case, mismatch: Mismatch, tensor: torch.Tensor) -> dict
         "small errors": abs(got - expected) <= _SMALL_ERROR * abs(expected),
     }
     pattern = next((name for name, holds in patterns.items() if holds.mean() >= _MOST), "large errors")
-    return {Symptom.VALUES: pattern, Symptom.ELEMENTS: _place(wrong, tensor)}
+    is_most = wrong.size >= _MOST * actual.size
+    return {Symptom.VALUES: pattern, Symptom.ELEMENTS: _place(positions[wrong], tensor.numel(), is_most)}
 
 
-def _place(wrong: np.ndarray, tensor: torch.Tensor) -> str:
-    size = tensor.numel()
-    if wrong.size >= _MOST * size:
+def _place(wrong: np.ndarray, size: int, is_most: bool) -> str:
+    if is_most:
         return "" if size == 1 else "nearly all elements"
     if wrong[0] >= max(size - _TAIL, size / 2) and wrong[-1] == size - 1:
         return "only the last elements"

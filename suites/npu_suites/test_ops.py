@@ -3,22 +3,30 @@
 Each family of inputs is a test of its own, so that a known failure in one hides none in another.
 """
 
+from collections.abc import Callable
 from typing import TypeVar
 
 import pytest
 import torch
 
-from npu_conformance import Checker, Outcome, Target, check_refused, formats
+from npu_conformance import Checker, Outcome, Target, check_refused, formats, traits
+from npu_conformance.dtypes import FLOATS
 from npu_conformance.operators import Operator
 from npu_suites.helpers.device_modes import deterministic_mode, in_private_formats
 from npu_suites.helpers.levels import standard, without_grad
 from npu_suites.helpers.ops_matrix import Samples, Subject, parametrize_operators
+from npu_suites.helpers.traits import TraitCheck
 from pytest_npu import npu_settings
 
 # Samples cause warnings on purpose, such as that of a variance over one element.
 pytestmark = [pytest.mark.ops, pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")]
 pytest_generate_tests = parametrize_operators
 T = TypeVar("T")
+
+
+@pytest.fixture
+def trait(npu_target: Target, npu_device: torch.device, record_property: Callable[[str, str], None]) -> TraitCheck:
+    return TraitCheck(npu_target, npu_device, record_property)
 
 
 @pytest.fixture
@@ -67,8 +75,9 @@ def test_eager_nonfinite(npu_checker: Checker, samples: Samples) -> None:
 
 
 @pytest.mark.ops(subject=Subject.TINY)
+@pytest.mark.npu_needs("test_trait_subnormals")
 def test_eager_tiny(npu_checker: Checker, samples: Samples) -> None:
-    """Zeros keep their sign, and subnormal numbers are not taken for zero."""
+    """Zeros keep their sign. Subnormal numbers are not taken for zero, unless that is a trait of the device."""
     npu_checker.check(some(samples.inputs.tiny()))
 
 
@@ -207,3 +216,18 @@ def test_compiled_permuted_strides(npu_checker: Checker, samples: Samples, npu_b
 def test_compiled_without_grad(npu_checker: Checker, samples: Samples, npu_grad_mode: str, npu_backend: str) -> None:
     """torch_npu runs most of its graph passes only while gradients are off."""
     npu_checker.check_columns(samples.compiled())
+
+
+# A trait of the device's arithmetic is one failure, here. The other tests allow for it.
+
+
+def test_trait_subnormals(trait: TraitCheck) -> None:
+    trait("subnormals", traits.subnormals, traits.KEPT, FLOATS)
+
+
+def test_trait_cast_rounding(trait: TraitCheck) -> None:
+    trait("cast_rounding", traits.cast_rounding, traits.NEAREST_EVEN, ("float16", "bfloat16"))
+
+
+def test_trait_overflow(trait: TraitCheck) -> None:
+    trait("overflow", traits.overflow, traits.INFINITY, FLOATS)

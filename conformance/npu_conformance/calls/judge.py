@@ -25,6 +25,7 @@ from npu_conformance.oracle.judge import Oracle
 from npu_conformance.oracle.reference import CpuReference, same_values
 from npu_conformance.repro.script import LARGEST_DATA
 from npu_conformance.torch_internals.custom_operators import is_custom, operator_name
+from npu_conformance.utils.stopwatch import host_work
 from npu_reports.outcomes import Outcome
 from npu_reports.records import CaseFigures
 from npu_reports.utils.text import first_lines
@@ -73,6 +74,7 @@ class CallJudge:
         self._reduced_precision = checker.target.reduced_precision()
         self.used_references: set[str] = set()
 
+    @host_work
     def judge(self, observed: Observed) -> Verdict:
         verdict = Verdict()
         try:

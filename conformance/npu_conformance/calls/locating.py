@@ -17,6 +17,7 @@ from npu_conformance.errors import CheckFailed, first_line
 from npu_conformance.execute.cpu_modes import autocast_dtype, on_cpu
 from npu_conformance.execute.inputs import CPU, Placement, place_arguments
 from npu_conformance.oracle.reference import CpuReference
+from npu_conformance.utils.stopwatch import host_work
 from npu_conformance.utils.trees import map_leaves, named_leaves
 from npu_reports.outcomes import Outcome
 
@@ -62,6 +63,7 @@ def _has_many_parts(case: Case, whole: Finding | None, device_type: str) -> bool
     return len((whole.cpu_ref or CpuReference(case, device_type)).operators) >= _MANY_OPERATORS
 
 
+@host_work
 def _check_parts(checker: Checker, case: Case) -> tuple[list[Finding], str, bool]:
     """The wrong parts, a remark on the others, and whether every part was judged."""
     try:

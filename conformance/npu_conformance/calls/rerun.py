@@ -46,6 +46,7 @@ def run_and_judge(
     for finding in verdict.findings:
         if finding.compiled_with and kernels:
             finding.summary += f" (generated: {some_of(kernels)})"
+            finding.kernel_names = kernels
     return verdict
 
 

@@ -24,6 +24,7 @@ from npu_conformance.check.checker import Checker
 from npu_conformance.check.classify import Side
 from npu_conformance.check.results import Finding
 from npu_conformance.oracle.reference import same_values
+from npu_conformance.utils.stopwatch import host_work
 from npu_reports.outcomes import Outcome
 from npu_reports.utils.text import counted
 
@@ -164,6 +165,7 @@ class CheckedRun:
                 self._judge_if_new(item, key, before[at], copied.get(at), host_copies(results), place)
         return returned
 
+    @host_work
     def _judge_if_new(
         self, item: Call, key: Any, before: Call, copied: Call | None, results: Results, place: Place
     ) -> None:
@@ -213,6 +215,7 @@ class CheckedRun:
                 elif first.outcome is Outcome.IMPRECISE:
                     self._first_findings[call.name] = finding
 
+    @host_work
     def _keep_region(self, call: Call, places: list[Place]) -> None:
         kind = call.operator.structure if isinstance(call.operator, Region) else call.name
         shapes = self._region_shapes[kind]

@@ -18,9 +18,10 @@ from npu_conformance.oracle.probes import as_array
 from npu_conformance.oracle.reference import CpuReference
 from npu_reports.outcomes import Outcome
 from npu_reports.records import CaseFigures
-from npu_reports.utils.text import first_lines
+from npu_reports.utils.text import first_lines, some_of
 
 _INPUTS_SHOWN = 12
+_MISMATCHES_SHOWN = 6
 _INPUT_VALUES_SHOWN = 4
 _ADVICE = "Use inputs that are less sensitive to rounding or a wider dtype, or check the function in smaller parts."
 
@@ -131,7 +132,10 @@ class CaseResults:
 
     def _finding(self, side: str, outcome: Outcome, mismatches: list[Mismatch], remark: str = "") -> Finding:
         mismatches = sorted(mismatches, key=lambda mismatch: mismatch.imprecise)
-        lines = [line for each in mismatches for line in (f"{side} {each.text}", *self._describe(each.element))]
+        shown, others = mismatches[:_MISMATCHES_SHOWN], mismatches[_MISMATCHES_SHOWN:]
+        lines = [line for each in shown for line in (f"{side} {each.text}", *self._describe(each.element))]
+        if others:  # a model has one for each parameter
+            lines.append(f"and {len(others):,} more: {some_of([str(each.key or each.text) for each in others])}")
         details = [*lines[1:], *filter(None, [remark]), *describe_inputs(self.case)]
         outcome = Outcome.IMPRECISE if mismatches[0].imprecise else outcome
         summary, run = f"{self.case.name}: {lines[0]}", self.compiled if side == "compiled" else self.eager

@@ -10,6 +10,7 @@ from npu_conformance.calls.call import Call, Layout
 from npu_conformance.execute.inputs import CPU
 from npu_conformance.recordings.entries import CallEntry, Constant, Other, TensorEntry
 from npu_conformance.torch_internals.dispatch import find_overload, schema_of
+from npu_conformance.utils.stopwatch import host_work
 
 _BLOCK = 1 << 22
 _SMALL_INTEGERS = (0, 8)
@@ -39,6 +40,7 @@ def described_call(entry: CallEntry) -> tuple[Call, dict[str, Layout]]:
     return call.with_tensors({path: layout.without_values() for path, layout in layouts.items()}), layouts
 
 
+@host_work
 def with_values(call: Call, entry: CallEntry) -> Call:
     """Draws from torch's generator. The tensors are on the host."""
     described = dict(zip(call.tensors, entry.tensors, strict=True))

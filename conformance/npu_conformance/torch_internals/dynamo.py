@@ -74,11 +74,6 @@ class CompileMonitor:
         in_each = ({found[1] for found in call.finditer(source)} for source in self.sources) if call else ()
         return [name for names in in_each for name in names]
 
-    def kernel_names(self, call: re.Pattern[str] | None) -> list[str]:
-        return (
-            list(dict.fromkeys(found[1] for source in self.sources for found in call.finditer(source))) if call else []
-        )
-
     def require_graph(self) -> None:
         if not self._graphs:
             raise CheckFailed(Outcome.NOT_COMPILED, f"no compiled graph ran: {_why_no_graph()}")

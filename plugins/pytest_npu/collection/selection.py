@@ -28,11 +28,13 @@ class Selection:
     def pytest_collection_modifyitems(
         self, session: pytest.Session, config: pytest.Config, items: list[pytest.Item]
     ) -> Generator[None]:
+        collected = list(items)
         yield
         settings = npu_settings(config)
         level = choice("level", LEVELS)
         _keep(config, items, lambda item: all(map(settings.reaches, markers.of_every(item, "npu_level", level))))
         _keep(config, items, lambda item: not item.get_closest_marker("npu_deselect"))
+        items += _needed_by(items, collected)
         _keep_each_id_once(config, items)
         named = [item for item in items if is_preflight(item) and backend_of(item)]
         items[:] = [item for item in items if not is_preflight(item)]
@@ -52,6 +54,13 @@ def shard_of(ids: list[str], index: int, count: int) -> set[str]:
     """The ids of one shard. Sizes differ by one at most, and the order of a hash spreads the slow tests."""
     shuffled = sorted(ids, key=lambda test: hashlib.sha256(test.encode(errors="replace")).digest())
     return set(shuffled[index - 1 :: count])
+
+
+def _needed_by(selected: list[pytest.Item], collected: list[pytest.Item]) -> list[pytest.Item]:
+    """The tests that -k or a plugin has left out, although a selected test leaves a part of its check to them."""
+    needed = {(item.path, name) for item in selected for name in markers.of_every(item, "npu_needs", str)}
+    needed -= {(item.path, item.name) for item in selected if needed}
+    return [item for item in collected if needed and (item.path, item.name) in needed]
 
 
 def _keep_each_id_once(config: pytest.Config, items: list[pytest.Item]) -> None:

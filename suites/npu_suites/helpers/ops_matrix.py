@@ -56,6 +56,8 @@ _IN_ONE_DTYPE = (Subject.REFUSALS, Subject.OTHER_GRADIENTS, Subject.PERMUTED, Su
 
 def parametrize_operators(metafunc: pytest.Metafunc) -> None:
     """One test per operator and dtype."""
+    if "op" not in metafunc.fixturenames:
+        return
     settings, compiled = npu_settings(metafunc.config), compiles(metafunc)
     subject = marker_arguments(metafunc, "ops")["subject"]
     parameters = []

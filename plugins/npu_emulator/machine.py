@@ -19,6 +19,7 @@ CHIPS = (
 )
 TRITON_BACKENDS = ("triton", "triton_experimental")  # those that need `Machine.triton`
 TRITON_VARIABLE = "NPU_EMULATOR_TRITON"
+MESSAGES_VARIABLE = "NPU_EMULATOR_MESSAGES"  # the folder for the messages between ranks; csrc/messages.c reads it
 _VARIABLES = {
     "wheel": "NPU_EMULATOR_WHEEL",
     "chip": "NPU_EMULATOR_SOC",

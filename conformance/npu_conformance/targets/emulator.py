@@ -14,7 +14,7 @@ from npu_conformance.targets.ascend.survey import look
 from npu_conformance.targets.base import Gap, Survey
 from npu_conformance.targets.child_survey import survey_in_child
 from npu_emulator import EmulatorError, Machine, gaps
-from npu_emulator.machine import TRITON_BACKENDS
+from npu_emulator.machine import MESSAGES_VARIABLE, TRITON_BACKENDS
 from npu_emulator.setup.installation import Installation, source_digest
 from npu_emulator.setup.wheels import portable_name
 from npu_reports.names import backend_name
@@ -33,6 +33,7 @@ class EmulatorTarget(AscendTarget):
             self._machine = Machine.from_environment(**shape)
         self._folder, self._wheel_option = folder, shape.get("wheel")
         self._taken: list[Gap] = []
+        self._gap_file = f"{os.getpid()}.gaps"  # a rank gets a copy of this target, and its gaps are the test's
 
     def survey(self, thorough: bool = False, only: Sequence[int] = ()) -> Survey:
         try:
@@ -77,7 +78,8 @@ class EmulatorTarget(AscendTarget):
 
     def activate(self) -> None:
         if self._folder:
-            os.environ[gaps.VARIABLE] = str(self._folder / f"{os.getpid()}.gaps")
+            os.environ[gaps.VARIABLE] = str(self._folder / self._gap_file)
+            os.environ[MESSAGES_VARIABLE] = str(self._folder)  # a rank that is killed leaves some behind
         self.prepare_imports()
         super().activate()
 

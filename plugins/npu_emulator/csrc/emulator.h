@@ -28,6 +28,8 @@ int not_emulated(const char *reason, const char *detail);
 /* The two phases of a kernel that computes nothing. eager/wrappers.py writes its results. */
 int plan_empty_kernel(const char *name);
 int run_empty_kernel(const char *name);
+/* Whether Python will write the results of the operator that is running. */
+int is_watched(void);
 /* Returns the error code that a test has planted, or else counts the kernel and returns 0. */
 int start_kernel(void);
 

@@ -1,4 +1,4 @@
-/* The aclnn kernels that torch_npu's own copy code calls: copy, cast, zero and fill.
+/* The aclnn kernels that torch_npu's own copy and collective code calls: copy, cast, zero, fill and pad.
  * XGetWorkspaceSize captures the arguments, and X runs them, on the task queue's thread if that is on. */
 #include <stdint.h>
 #include <stdlib.h>
@@ -107,4 +107,33 @@ int aclnnComplexGetWorkspaceSize(Tensor *real, Tensor *imaginary, Tensor *to, ui
 int aclnnComplex(void *workspace, uint64_t size, Job *job, void *stream) {
     TRACE;
     return job ? run(job, stream) : run_empty_kernel("aclnnComplex");
+}
+
+typedef struct { uint64_t count; int64_t values[]; } IntArray;
+IntArray *aclCreateIntArray(const int64_t *values, uint64_t count) {
+    IntArray *array = malloc(sizeof *array + count * sizeof *values);
+    if (!array) return NULL;
+    array->count = count;
+    memcpy(array->values, values, count * sizeof *values);
+    return array;
+}
+int aclDestroyIntArray(IntArray *array) { free(array); return 0; }
+
+/* all_gather pads the end of a row by a direct call, which no Python code sees. That is a fill, and then a copy. */
+int aclnnConstantPadNdGetWorkspaceSize(Tensor *from, IntArray *pad, Scalar *value, Tensor *to, uint64_t *workspace,
+                                       Job ***jobs) {
+    *jobs = NULL;
+    int pads_the_end = from && from->rank && pad && pad->count == 2 && !pad->values[0] && pad->values[1] >= 0;
+    if (is_watched() || !pads_the_end) return plan_empty_kernel("aclnnConstantPadNd");
+    Tensor start = *to;
+    start.size[to->rank - 1] = from->size[from->rank - 1];
+    if (!(*jobs = calloc(2, sizeof **jobs))) return E_NO_MEMORY;
+    return plan(to, NULL, value, workspace, *jobs) ?: plan(&start, from, NULL, workspace, *jobs + 1);
+}
+int aclnnConstantPadNd(void *workspace, uint64_t size, Job **jobs, void *stream) {
+    if (!jobs) return run_empty_kernel("aclnnConstantPadNd");
+    TRACE;
+    int code = run(jobs[0], stream) ?: run(jobs[1], stream);
+    free(jobs);
+    return code;
 }

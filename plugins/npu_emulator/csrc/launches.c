@@ -23,6 +23,7 @@ int start_kernel(void) {
 enum { UNWATCHED = -1 };
 static atomic_int empty_launches = UNWATCHED;
 int npuEmulatorSwapLaunches(int count) { return atomic_exchange(&empty_launches, count); }
+int is_watched(void) { return empty_launches != UNWATCHED; }
 
 /* If nobody writes the results afterwards, success would give the user uninitialised memory. */
 int plan_empty_kernel(const char *name) { return empty_launches == UNWATCHED ? not_emulated(NO_VALUES, name) : 0; }

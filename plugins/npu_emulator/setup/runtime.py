@@ -13,7 +13,10 @@ _SOURCES = Path(__file__).parents[1] / "csrc"
 _LIBRARY = "libascendcl.so"
 # Empty libraries that depend on the one above, so that they share its state. Each has its own SONAME, so one that is
 # already loaded is found by name, with no LD_LIBRARY_PATH.
-_ALIASES = "hccl acl_op_compiler ge_runner graph acl_tdt_channel ascend_hal opapi nnopbase ascendsk runtime".split()  # noqa: SIM905
+_ALIASES = (
+    *("hccl", "hcomm", "acl_op_compiler", "ge_runner", "graph", "acl_tdt_channel", "ascend_hal", "opapi", "nnopbase"),
+    *("ascendsk", "runtime"),
+)
 _LINKED_SYMBOL = re.compile(r"^\s*U ((?:acl|rt[A-Z]|Msprof|Hccl)\w*)$", re.MULTILINE)
 _KERNEL_NAME = re.compile(rb"\b(acl\w+)GetWorkspaceSize\0")
 # Without these, torch_npu converts private formats through the older interface, which csrc/formats.c computes.

@@ -31,12 +31,13 @@ def install(machine: Machine | None = None) -> None:
     native.start(machine)
     torch.utils.rename_privateuse1_backend("npu")
 
-    from npu_sim import autocast, compiler, kernels, torch_module
+    from npu_sim import autocast, collectives, compiler, kernels, torch_module
 
     torch._register_device_module("npu", torch_module)
     torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
     kernels.register()
     autocast.register()
+    collectives.register()
     compiler.register_on_import()
     for text in machine.faults:
         planting.plant_permanently(text, machine)

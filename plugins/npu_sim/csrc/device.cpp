@@ -1,6 +1,8 @@
 // A PrivateUse1 device over host memory, and the calls that control it from Python.
 // This is the only translation unit. pybind11 and ATen/ATen.h are left out: they would multiply the build time.
 #include <pthread.h>
+#include <ATen/ScalarOps.h>
+#include <torch/csrc/distributed/c10d/Types.hpp>
 
 #include "operators.h"
 
@@ -24,11 +26,19 @@ void start(c10::IntArrayRef physical_cards, int64_t capacity, std::string usage_
 }
 
 at::Generator default_generator(int64_t index) { return card_at(index).rng; }
+
+// A kernel that is written in Python gets a ReduceOp whose factor it cannot read.
+void premul_factor(const c10::OperatorHandle&, torch::jit::Stack* stack) {
+  const auto op = stack->back().toCustomClass<c10d::ReduceOp>();
+  const auto& given = static_cast<const c10d::NCCLPreMulSumSupplement&>(*op->supplement_);
+  stack->back() = given.tensor_factor.defined() ? given.tensor_factor : c10::scalar_to_tensor(given.double_factor);
+}
 }  // namespace npu_sim
 
 TORCH_LIBRARY(npu_sim, m) {
   m.def("start", &npu_sim::start);
   m.def("default_generator", &npu_sim::default_generator);
+  m.def("premul_factor(Any op) -> Tensor", torch::CppFunction::makeFromBoxedFunction<&npu_sim::premul_factor>());
 }
 
 // Called through ctypes, which no dispatch mode can intercept. The caller checks `index`.

@@ -8,7 +8,14 @@ from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any
 
-from npu_sim.faults import call_bugs, compile_runtime, effects, kernel_bugs, runtime  # noqa: F401  (adds to runtime.FAULTS)
+from npu_sim.faults import (
+    call_bugs,
+    collective_bugs,
+    compile_runtime,  # noqa: F401  (adds to runtime.FAULTS)
+    effects,
+    kernel_bugs,
+    runtime,
+)
 from npu_sim.faults.effects import in_place, replacing
 
 
@@ -20,6 +27,7 @@ class Site(enum.Enum):
     COMPILER = enum.auto()  # in every compile, with no argument; the effect gets the graph and a `fire` function
     CARD = enum.auto()  # on a physical card; the effect gets its index in this process and a `fire` function
     RUNTIME = enum.auto()  # in copies, checkpoints or state, with no argument; the effect gets `fire`, and is a context
+    COLLECTIVE = enum.auto()  # in one kind of collective; the effect gets its name and `fire`, and returns its undoing
 
 
 @dataclass(frozen=True)
@@ -32,10 +40,11 @@ class Fault:
 
     @property
     def usage(self) -> str:
-        return self.name + {Site.COMPILER: "", Site.RUNTIME: "", Site.CARD: ":N"}.get(self.site, "[:op]")
+        arguments = {Site.COMPILER: "", Site.RUNTIME: "", Site.CARD: ":N", Site.COLLECTIVE: "[:call]"}
+        return self.name + arguments.get(self.site, "[:op]")
 
 
-_OPERATOR, _KERNEL, _COMPILER, _CARD, _RUNTIME = Site
+_OPERATOR, _KERNEL, _COMPILER, _CARD, _RUNTIME, _COLLECTIVE = Site
 _WRONG = in_place(effects.make_wrong)
 
 _FAULTS = (
@@ -65,6 +74,7 @@ _FAULTS = (
     Fault("no-kernels", "right values, but compiled code only calls eager kernels", _COMPILER, effects.fall_back),
     Fault("dead-card", "physical card N is poisoned from the start, in every process", _CARD, effects.kill_card),
     *(Fault(name, description, _RUNTIME, plant) for name, description, plant in runtime.FAULTS),
+    *(Fault(name, text, _COLLECTIVE, bug, call) for name, text, bug, call in collective_bugs.BUGS),
 )
 
 CATALOGUE: Mapping[str, Fault] = MappingProxyType({fault.name: fault for fault in _FAULTS})
@@ -92,6 +102,13 @@ def split(text: str) -> tuple[Fault, str]:
         if not re.fullmatch("[0-9]+", argument):
             raise ValueError(f"the fault {fault.name} takes a card's number, as in {fault.name}:0, but got {text!r}")
         return fault, str(int(argument))
+    if fault.site is Site.COLLECTIVE:
+        call = argument if colon else fault.default_operator
+        if call not in collective_bugs.CALLS:
+            raise ValueError(
+                f"the fault {fault.name} takes one of {', '.join(collective_bugs.CALLS)}, but got {text!r}"
+            )
+        return fault, call
     operator = re.fullmatch(r"(?:aten::|aten\.)?([a-z0-9_]+)", argument if colon else fault.default_operator)
     if operator is None:
         raise ValueError(

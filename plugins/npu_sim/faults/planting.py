@@ -53,6 +53,8 @@ def _plant(fault: Planted) -> contextlib.ExitStack:
         undo.callback(eager.remove, fault)
     elif site is Site.RUNTIME:
         undo.enter_context(fault.fault.effect(fault.fire))
+    elif site is Site.COLLECTIVE:
+        undo.callback(fault.fault.effect(fault.argument, fault.fire))
     elif site is Site.CARD:
         if int(fault.argument) in extension.physical_cards:
             index = extension.physical_cards.index(int(fault.argument))

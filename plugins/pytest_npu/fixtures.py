@@ -10,11 +10,12 @@ import pytest
 
 if TYPE_CHECKING:
     import torch
-
     from npu_conformance.calls.compare import CompareCalls
+    from npu_conformance.kernels.variants import CompareVariants
+
     from npu_conformance.check.checker import Checker
     from npu_conformance.check.compare import Compare
-    from npu_conformance.kernels.variants import CompareVariants
+    from npu_conformance.distributed import Ranks
     from npu_conformance.targets import Target
     from pytest_npu.execution.device import DeviceContext
 
@@ -122,6 +123,12 @@ def npu_compare_variants(npu_backend: str, npu_checker: Checker, npu_seed: int) 
     from npu_conformance.kernels.variants import CompareVariants
 
     return CompareVariants(npu_checker, npu_seed)
+
+
+@pytest.fixture
+def npu_ranks(request: pytest.FixtureRequest, npu_checker: Checker, npu_seed: int) -> Ranks:
+    """`npu_ranks(function, *args)` lists the results of `function(rank, *args)`, run in one process for each card."""
+    return _context(request.config).ranks_for(request.node, npu_checker, npu_seed)
 
 
 @pytest.fixture

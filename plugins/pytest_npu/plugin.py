@@ -17,6 +17,7 @@ from pytest_npu.fixtures import (  # noqa: F401
     npu_dtype,
     npu_grad_mode,
     npu_listed,
+    npu_ranks,
     npu_seed,
     npu_target,
 )
@@ -24,7 +25,7 @@ from pytest_npu.fixtures import (  # noqa: F401
 _MARKERS = (
     "npu_dtypes(*dtypes): the dtypes that `npu_dtype` takes in this test",
     "npu_backends(*names): run only on those of the run's backends that are named",
-    "npu_cards(count): the test needs this many cards, which `npu_devices` gives",
+    "npu_cards(count): the test needs this many cards, which `npu_devices` and `npu_ranks` use",
     "npu_level(level): select the test from this level on: smoke, standard or full",
     "npu_deselect: leave the test out of the run, where an empty list of parameters would show it as skipped",
     "npu_fresh_process: run the test in a worker of its own",

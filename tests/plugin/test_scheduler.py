@@ -252,3 +252,12 @@ def test_workers_that_collect_other_tests_stop_the_run(cluster):
 
 def test_ramp_spreads_the_first_workers(cluster):
     assert [config.start_delay for config in cluster("a", cards=4, ramp=8).started.values()] == [0, 2, 4, 6]
+
+
+def test_two_workers_of_several_cards_never_share_one():
+    slots, cards = CardSlots(per_card=2), [0, 1, 2]
+    slots.take(pair := slots.find(cards, 2))
+    assert slots.find(cards, 2) is None
+    assert slots.find(pair, 1) == [0]
+    slots.release(pair)
+    assert slots.find(cards, 3) == cards

@@ -19,7 +19,7 @@ from npu_conformance.targets.torch_build import require_supported_torch
 from npu_conformance.torch_internals.inductor import TRACE_LOGGER
 from npu_reports.utils.gc_pause import gc_paused
 from pytest_npu import activation
-from pytest_npu.collection.item_info import backend_of, canonical_id, cards_needed, parameter
+from pytest_npu.collection.item_info import LISTED, backend_of, canonical_id, cards_needed, info_of, parameter
 from pytest_npu.execution.seeding import derived_seed, seed_everything, seed_of
 from pytest_npu.execution.timeout import Timer
 from pytest_npu.settings import npu_settings
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     import torch
 
     from npu_conformance.check.checker import Checker, Evidence
+    from npu_conformance.distributed.ranks import KeptGroup, Ranks
 
 EVIDENCE: pytest.StashKey[Evidence] = pytest.StashKey()
 _CONTEXT: pytest.StashKey[DeviceContext] = pytest.StashKey()
@@ -46,7 +47,7 @@ class DeviceConfig:
 
 
 class DeviceContext:
-    """The target and the devices of this process, and the timer of the running test."""
+    """The target and the devices of this process, its group of ranks, and the timer of the running test."""
 
     def __init__(self, config: DeviceConfig, timer: Timer | None = None) -> None:
         self.config = config
@@ -54,6 +55,7 @@ class DeviceContext:
         folder = Path(config.folder) if config.folder else None
         self.target: Target = make_target(config.target, config.simulator, folder)
         self.devices: list[torch.device] = []
+        self.ranks: KeptGroup | None = None
 
     @property
     def cards(self) -> list[int]:
@@ -92,6 +94,14 @@ class DeviceContext:
         item.stash[EVIDENCE] = checker.evidence
         return checker
 
+    def ranks_for(self, item: pytest.Item, checker: Checker, seed: int) -> Ranks:
+        from npu_conformance.distributed.ranks import KeptGroup, Ranks, TimeLimit
+
+        if item.get_closest_marker("npu_cards") is None:  # with one rank, a test of a collective would check nothing
+            pytest.fail("npu_ranks needs the number of ranks: add @pytest.mark.npu_cards(2)", pytrace=False)
+        self.ranks = self.ranks or KeptGroup(self.target, self.config.folder)
+        return Ranks(cards_needed(item), checker, seed, self.ranks, TimeLimit(info_of(item).timeout, self.timer.paused))
+
 
 class _Hooks:
     def __init__(self, context: DeviceContext) -> None:
@@ -123,6 +133,19 @@ class _Hooks:
             seed_everything(seed_of(item), self._context.target)
             _keep_torch_trace_off()
         return (yield)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        """After a failure that nobody has explained, messages may still be on their way between the ranks."""
+        report = yield
+        uses_ranks = "npu_ranks" in getattr(item, "fixturenames", ())
+        if report.failed and uses_ranks and self._context.ranks and not item.stash.get(LISTED, None):
+            self._context.ranks.kill()
+        return report
+
+    def pytest_sessionfinish(self) -> None:
+        if self._context.ranks:
+            self._context.ranks.close()
 
     def pytest_unconfigure(self) -> None:
         if self._context in _started:

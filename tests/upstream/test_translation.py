@@ -35,6 +35,21 @@ def test_cuda_becomes_the_target(source, expected):
 
 
 @pytest.mark.parametrize(
+    ("source", "expected"),
+    [
+        ('init_process_group("nccl")', 'init_process_group("hccl")'),
+        ('backend = "cpu:gloo,cuda:nccl"', 'backend = "cpu:gloo,npu:hccl"'),
+        ("name == dist.Backend.NCCL", "name == 'hccl'"),
+        ("not c10d.is_nccl_available()", "not (lambda: True)()"),
+        ("c10d.ProcessGroupNCCL.Options()", f"{FACADE}.ProcessGroupNCCL.Options()"),
+        ('"nccl:all_reduce", "ncclx", "needs nccl"', '"nccl:all_reduce", "ncclx", "needs nccl"'),
+    ],
+)
+def test_nccl_becomes_the_targets_backend(source, expected):
+    assert translate(source, "npu", backend="hccl") == expected
+
+
+@pytest.mark.parametrize(
     "source",
     [
         'open("/usr/local/cuda/version.txt"), "barracuda", "cuda_graphs", "torch.cuda.graph", "cuda-12"',

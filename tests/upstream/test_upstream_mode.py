@@ -67,6 +67,15 @@ def test_only_the_tests_that_launch_triton_kernels_miss_triton(adapted, name):
     assert adapted.results[name].message == "needs Triton, which is not installed"
 
 
+def test_tests_of_nccl_get_their_cards_and_the_targets_backend(lab):
+    tree.lay_out(lab.path, "ranks")
+    done = lab.pytest(*SIM, "--npu-upstream", "test/unit")
+    assert done.outcomes == {name: outcome for name, (outcome, _) in tree.DISTRIBUTED.items()}
+    for name, (_, says) in tree.DISTRIBUTED.items():
+        assert says in done.results[name].message
+    assert done.results["TestRanks::test_sum_over_nccl"].cards == [0, 1]
+
+
 def test_templates_are_instantiated_for_the_target_alone(adapted):
     named = {*tree.ON_THE_DEVICE, *tree.OFF_THE_DEVICE, *tree.SKIPPED}
     generic = {name for name in adapted.results if name.startswith(("TestGeneric", "TestOnlyFor"))}

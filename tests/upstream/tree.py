@@ -49,6 +49,11 @@ SKIPPED = {
     "TestCuda::test_nvrtc": "needs NVIDIA's NVRTC",
     "TestCuda::test_nccl": "needs NVIDIA's NCCL",
 }
+DISTRIBUTED = {
+    "TestRanks::test_sum_over_nccl": ("pass", ""),
+    "TestRanks::test_too_many_cards": ("skipped", "needs 8 cards, and this run has 2"),
+    "TestRanks::test_a_release_of_nccl": ("skipped", "Requires NCCL version"),
+}
 WITH_DEFAULT_DEVICE = [
     "TestNoDevice::test_factory",
     "TestNoDevice::test_class_level_tensor",

@@ -14,6 +14,7 @@ from npu_reports.outcomes import Outcome
 from npu_reports.records import PREFLIGHT_SUITE, Result
 from pytest_npu import activation
 from pytest_npu.collection import markers
+from pytest_npu.collection.decorators import cards_asked_for
 from pytest_npu.settings import npu_settings, seconds
 
 PREFLIGHT_FILE = Path(__file__).resolve().parents[1] / "preflight.py"
@@ -62,7 +63,7 @@ def is_preflight(item: pytest.Item) -> bool:
 
 
 def cards_needed(item: pytest.Item) -> int:
-    return markers.value(item, "npu_cards", _count, 1)
+    return max(markers.value(item, "npu_cards", _count, 1), cards_asked_for(item))
 
 
 def backend_of(item: pytest.Item) -> str | None:

@@ -113,6 +113,7 @@ def _without_nvidia() -> dict[str, Any]:
         "is_tf32_supported": lambda: False,
         "get_arch_list": list,
         "get_allocator_backend": lambda: "native",  # as opposed to cudaMallocAsync
+        "ProcessGroupNCCL": missing.Missing(missing.needs_nvidia("NCCL")),  # its options are NCCL's own
         "has_magma": True,  # tests ask this to learn whether the device has linear algebra
     }
 

@@ -10,6 +10,7 @@ from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
 from types import CodeType, ModuleType
 
+from pytest_npu.upstream.missing import collecting
 from pytest_npu.upstream.translation import translate
 
 HELPERS = "torch.testing._internal"
@@ -29,16 +30,16 @@ Adaptation = Callable[[ModuleType], None]
 
 
 class Importer(MetaPathFinder):
-    def __init__(self, device: str | None, adaptations: Mapping[str, Adaptation]) -> None:
-        """`device` takes the place of CUDA, or None where nothing does. An adaptation follows its helper's import."""
-        self._device = device
+    def __init__(self, device: str | None, adaptations: Mapping[str, Adaptation], backend: str | None = None) -> None:
+        """`device` and `backend` take the place of CUDA and NCCL, if any. An adaptation follows its helper's import."""
+        self._device, self._backend = device, backend
         self._adaptations = adaptations
-        self._trees: set[Path] = set()
+        self.trees: set[Path] = set()
 
     def add_tree_of(self, test_file: Path) -> None:
         """Files import their neighbours, from anywhere in PyTorch's folder `test`."""
         tree = next((folder for folder in test_file.parents if folder.name == "test"), test_file.parent)
-        self._trees.add(tree.resolve())
+        self.trees.add(tree.resolve())
         if str(tree) not in sys.path:
             sys.path.append(str(tree))
 
@@ -53,12 +54,17 @@ class Importer(MetaPathFinder):
         if helper is None and not self._in_a_tree(Path(spec.origin)):
             return None
         device = None if helper and helper.partition(".")[0] in _DESCRIBE_NVIDIA else self._device
-        spec.loader = _Loader(name, spec.origin, device, self._adaptations.get(helper or ""), helper is not None)
+        change = (
+            functools.partial(translate, device=device, has_triton=_has_triton(), backend=self._backend)
+            if device
+            else None
+        )
+        spec.loader = _Loader(name, spec.origin, change, self._adaptations.get(helper or ""), helper is not None)
         return spec
 
     def _in_a_tree(self, file: Path) -> bool:
         for folder in file.resolve().parents:
-            if folder in self._trees:
+            if folder in self.trees:
                 return True
             if folder.name in ("site-packages", "dist-packages") or str(folder) in (sys.prefix, sys.base_prefix):
                 break
@@ -73,13 +79,15 @@ def _has_triton() -> bool:
 class _Loader(SourceFileLoader):
     """Leaves `assert` plain, as PyTorch's pytest.ini does: Dynamo cannot trace what pytest makes of it."""
 
-    def __init__(self, name: str, path: str, device: str | None, adapt: Adaptation | None, installed: bool) -> None:
+    def __init__(
+        self, name: str, path: str, change: Callable[..., str] | None, adapt: Adaptation | None, installed: bool
+    ) -> None:
         super().__init__(name, path)
-        self._device, self._adapt, self._installed = device, adapt, installed
+        self._translate, self._adapt, self._installed = change, adapt, installed
 
     def get_code(self, fullname: str) -> CodeType | None:
         original = importlib.util.decode_source(self.get_data(self.path))
-        source = translate(original, self._device, self.path, _has_triton()) if self._device else original
+        source = self._translate(original, filename=self.path) if self._translate else original
         if source != original:
             # TorchScript compiles the text that `inspect` finds here. An entry with no time is never invalidated.
             lines = [f"{line}\n" for line in source.removesuffix("\n").split("\n")]
@@ -89,6 +97,7 @@ class _Loader(SourceFileLoader):
         return compile(source, self.path, "exec", dont_inherit=True)
 
     def exec_module(self, module: ModuleType) -> None:
-        super().exec_module(module)
+        with collecting():  # a rank imports its test's file outside pytest's collection
+            super().exec_module(module)
         if self._adapt:
             self._adapt(module)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 import unittest
+from collections.abc import Iterator
 from typing import Any, NoReturn
 
 NO_TRITON = "needs Triton, which is not installed"
@@ -38,6 +40,15 @@ def skip(reason: str) -> NoReturn:
     raise unittest.SkipTest(reason)
 
 
+@contextlib.contextmanager
+def collecting() -> Iterator[None]:
+    before, Missing.collecting = Missing.collecting, True
+    try:
+        yield
+    finally:
+        Missing.collecting = before
+
+
 class Missing:
     """A file may define its kernels with this as it is imported. Only the tests that use them are skipped."""
 
@@ -58,6 +69,18 @@ class Missing:
 
     def __getitem__(self, grid: object) -> Missing:
         return self
+
+    def __lt__(self, version: object) -> bool:
+        """As a version, it is older than any that a test asks for."""
+        return True
+
+    def __gt__(self, version: object) -> bool:
+        return False
+
+    __le__, __ge__ = __lt__, __gt__
+
+    def __repr__(self) -> str:
+        return f"<{self._reason}>"
 
     def __mro_entries__(self, bases: tuple[Any, ...]) -> tuple[type, ...]:
         return ()

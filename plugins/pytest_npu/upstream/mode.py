@@ -15,7 +15,7 @@ from pytest_npu.collection.item_info import KEEPS_MEMORY, USED_DEVICE
 from pytest_npu.execution.device import DeviceContext, current_or_none
 from pytest_npu.settings import npu_settings
 from pytest_npu.upstream.importing import HELPERS, Importer
-from pytest_npu.upstream.missing import Missing
+from pytest_npu.upstream.missing import collecting
 
 if TYPE_CHECKING:
     from pytest_npu.upstream.default_device import DefaultDevice
@@ -43,16 +43,9 @@ class UpstreamMode:
                 "that there is none. Move that import out of the top of your conftest.py or plugin, or pass "
                 "--noconftest."
             )
-        from pytest_npu.upstream import facade, helpers
+        from pytest_npu.upstream.processes import adapt
 
-        device = self._context.target.device_type
-        stands_in_for_cuda = device not in ("cpu", "cuda")
-        if stands_in_for_cuda:
-            facade.install(device)
-        self._importer = Importer(
-            device if stands_in_for_cuda else None, helpers.adaptations(device, stands_in_for_cuda)
-        )
-        sys.meta_path.insert(0, self._importer)  # ahead of pytest's own, which rewrites assertions
+        self._importer = adapt(self._context.target)
         if npu_settings(session.config).default_device:
             from pytest_npu.upstream.default_device import DefaultDevice
 
@@ -60,11 +53,8 @@ class UpstreamMode:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_make_collect_report(self) -> Generator[None, object, object]:
-        before, Missing.collecting = Missing.collecting, True
-        try:
+        with collecting():
             return (yield)
-        finally:
-            Missing.collecting = before
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_pycollect_makemodule(self, module_path: Path) -> None:

@@ -18,10 +18,12 @@ INDUCTOR_NAMES = ("GPU_TYPES", "get_gpu_type", "is_gpu", "is_big_gpu", "get_gpu_
 
 _ANY_FACADE = f'__import__("torch").{FACADE.partition(".")[2]}'  # for a place where `torch` may not be a name
 _WORTH_A_LOOK = re.compile(
-    "|".join(("cuda", "CUDA", "cudnn", "cslt", "nccl", "triton", "_inductor", *INDUCTOR_NAMES)).encode()
+    "|".join(("cuda", "CUDA", "cudnn", "cslt", "nccl", "NCCL", "triton", "_inductor", *INDUCTOR_NAMES)).encode()
 )
 # The device, or a type such as torch.cuda.FloatTensor. Not a part of a path, of a dotted name or of a longer word.
 _DEVICE_IN_TEXT = re.compile(rb"(?<![\w./-])cuda(?![\w/-]|\\?\.\w)|(?<=\.)cuda(?=\\?\.\w+Tensor\b)")
+# A backend for collectives, alone or in a list such as "cpu:gloo,cuda:nccl".
+_NCCL_IN_TEXT = re.compile(rb"""(?<=^["'])nccl(?=["']$)|(?<=\w:)nccl(?=[,"'])""")
 _MODULE = re.compile(rb"\btorch\.cuda\b")
 _FORMATTED_FIELD = re.compile(rb"(\{[^{}]*\})")
 _DISPATCH_KEY = re.compile("(Autograd|Autocast|Sparse|Quantized)?CUDA")
@@ -30,12 +32,15 @@ _TAKES_DISPATCH_KEYS = ("impl", "py_impl", "Library", "_scoped_library")
 _ABOUT_NVIDIA = re.compile("skip|xfail|expectedFailure|decorate|supported_(backward_)?dtypes", re.IGNORECASE)
 
 
-def translate(source: str, device: str, filename: str = "<unknown>", has_triton: bool = True) -> str:
+def translate(
+    source: str, device: str, filename: str = "<unknown>", has_triton: bool = True, backend: str | None = None
+) -> str:
+    """`backend` takes the place of NCCL. With none, a test that asks for NCCL skips."""
     data = source.encode()
     if not _WORTH_A_LOOK.search(data):
         return source
     tree = ast.parse(source, filename)
-    translator = _Translator(data, device, _templates(tree), has_triton)
+    translator = _Translator(data, device, _templates(tree), has_triton, backend)
     translator.visit(tree)
     return translator.result().decode()
 
@@ -93,8 +98,8 @@ def _is_negative(condition: ast.expr) -> bool:
 class _Translator(ast.NodeVisitor):
     """A test for every device that asks "is this CUDA?" asks for NVIDIA's special behaviour, so the answer stays no."""
 
-    def __init__(self, data: bytes, device: str, templates: set[str], has_triton: bool) -> None:
-        self._data, self._device, self._templates = data, device, templates
+    def __init__(self, data: bytes, device: str, templates: set[str], has_triton: bool, backend: str | None) -> None:
+        self._data, self._device, self._templates, self._backend = data, device, templates, backend
         lines = data.split(b"\n")
         self._line_starts = [0, *itertools.accumulate(len(line) + 1 for line in lines)]
         self._hits_before = [0, *itertools.accumulate(bool(_WORTH_A_LOOK.search(line)) for line in lines)]
@@ -163,7 +168,10 @@ class _Translator(ast.NodeVisitor):
 
     def visit_Constant(self, node: ast.Constant) -> None:
         if isinstance(node.value, (str, bytes)) and not self._keeps_names:
-            self._replace(node, _DEVICE_IN_TEXT.sub(self._device.encode(), self._text(node)))
+            text = _DEVICE_IN_TEXT.sub(self._device.encode(), self._text(node))
+            self._replace(node, _NCCL_IN_TEXT.sub(self._backend.encode(), text) if self._backend else text)
+        elif node.value == "nccl" and self._backend:
+            self._replace(node, repr(self._backend))
 
     def visit_JoinedStr(self, node: ast.JoinedStr) -> None:
         # Before Python 3.12 the nodes inside an f-string have no reliable positions.
@@ -178,6 +186,13 @@ class _Translator(ast.NodeVisitor):
         start, end = self._span(node)
         if (owner, node.attr) == ("torch", "cuda"):
             self._rename(node, FACADE.partition(".")[2])
+        elif self._backend and (
+            node.attr == "is_nccl_available" or _dotted(node).split(".")[-2:] == ["Backend", "NCCL"]
+        ):
+            if isinstance(node.ctx, ast.Load):
+                self._replace(node, repr(self._backend) if node.attr == "NCCL" else "(lambda: True)")
+        elif node.attr == "ProcessGroupNCCL" and isinstance(node.ctx, ast.Load):
+            self._replace(node, f"{_ANY_FACADE}.ProcessGroupNCCL")
         elif owner == "torch.version.cuda":  # it is None, which has no .split()
             self._replace(node.value, f'({owner} or "0.0")')
         elif owner == "torch._C" and node.attr.startswith("_cuda_"):
@@ -210,7 +225,7 @@ class _Translator(ast.NodeVisitor):
         about_nvidia = bool(_ABOUT_NVIDIA.search(name + first))
         for keyword, value in (*((None, each) for each in node.args), *((k.arg, k.value) for k in node.keywords)):
             text = value.value if isinstance(value, ast.Constant) and isinstance(value.value, str) else ""
-            if text == "nccl" and name in ("init_process_group", "new_group"):
+            if text == "nccl" and not self._backend and name in ("init_process_group", "new_group"):
                 self._replace(value, self._needs("NCCL"))
             elif name in _TAKES_DISPATCH_KEYS and _DISPATCH_KEY.fullmatch(text):
                 self._replace(value, repr(text.replace("CUDA", "PrivateUse1")))

@@ -14,7 +14,8 @@ pytestmark = [pytest.mark.distributed, pytest.mark.usefixtures("cards")]
 
 REDUCING = [name for name, call in CALLS.items() if call.reduces]
 MOVING = [name for name in CALLS if name not in REDUCING]
-every_call = pytest.mark.parametrize("call", CALLS)
+OF_PYTORCH = [name for name, call in CALLS.items() if not call.of_torch_npu]
+every_call = pytest.mark.parametrize("call", names(CALLS, smoke=OF_PYTORCH))
 # Whole tiles, so that a call which mistakes the format cannot reach outside its buffers.
 TILED_SHAPES = {"FRACTAL_NZ": (32, 48), "NC1HWC0": (2, 32, 2, 3)}
 # The libraries move a long message in pieces of this size. Their defaults are up to 200 MB.
@@ -51,7 +52,7 @@ def test_scaled_sum(npu_ranks: Ranks, call: str, op: str, npu_dtype: torch.dtype
     check_collective(npu_ranks, Collective(call, op, npu_dtype, checks_inputs=op == "AVG"))
 
 
-@pytest.mark.parametrize("call", [name for name in REDUCING if not CALLS[name].in_place])
+@pytest.mark.parametrize("call", names([name for name in REDUCING if not CALLS[name].in_place], smoke=OF_PYTORCH))
 def test_scaled_sum_leaves_its_input(npu_ranks: Ranks, call: str) -> None:
     check_collective(npu_ranks, Collective(call, "PREMUL_SUM"))
 

@@ -11,7 +11,7 @@ import torch.distributed as dist
 import torch.distributed.nn.functional as differentiable
 from torch import Tensor
 
-from npu_conformance import require_same_values
+from npu_conformance import Target, features, require_same_values
 from npu_conformance.distributed import Rank, Ranks, check_refusable
 from npu_suites.helpers.distributed import cards, row  # noqa: F401
 from npu_suites.helpers.levels import standard
@@ -137,9 +137,8 @@ def receive_from_anyone(rank: Rank) -> tuple[int, Tensor] | None:
 
 
 @standard
-def test_a_receive_from_any_rank(npu_ranks: Ranks) -> None:
-    is_simulated = npu_ranks.checker.target.name == "sim"
-    limit = None if is_simulated else "HCCL and NCCL receive only from a rank that is named"
+def test_a_receive_from_any_rank(npu_target: Target, npu_ranks: Ranks) -> None:
+    limit = None if npu_target.name == "sim" else "HCCL and NCCL receive only from a rank that is named"
     result = check_refusable(npu_ranks, limit, receive_from_anyone)[0]
     assert result and result[0] == 1
     require_same_values(result[1], row(1), "what rank 0 received")
@@ -150,6 +149,10 @@ DIFFERENTIABLE: dict[str, tuple[Callable[[Tensor], Tensor], Callable[[Tensor, in
     "all_reduce": (differentiable.all_reduce, lambda every, index: every.sum(0)),
     "broadcast": (lambda x: differentiable.broadcast(x, 1), lambda every, index: every[1]),
     "all_gather": (lambda x: torch.stack(differentiable.all_gather(x)), lambda every, index: every),
+    "all_gather_base": (
+        lambda x: differentiable._all_gather_base(x.new_empty(len(x) ** 2, x.size(1)), x),
+        lambda every, index: every.flatten(0, 1),
+    ),
     "reduce_scatter": (
         lambda x: differentiable.reduce_scatter(torch.empty_like(x[0]), list(x.unbind())),
         lambda every, index: every.sum(0)[index],
@@ -173,7 +176,9 @@ def gradient_through(rank: Rank, call: str, every: Tensor) -> Tensor:
 
 @standard
 @pytest.mark.parametrize("call", DIFFERENTIABLE)
-def test_gradient_of_the_sum_of_all_losses(npu_ranks: Ranks, call: str) -> None:
+def test_gradient_of_the_sum_of_all_losses(npu_target: Target, npu_ranks: Ranks, call: str) -> None:
+    if call == "all_gather_base" and npu_target.device_type != "cuda":
+        features.require(npu_target, features.PACKAGE)  # PyTorch has its gradient only for NCCL; torch_npu adds HCCL
     every = torch.randn(npu_ranks.size, npu_ranks.size, 3, requires_grad=True)
     losses = [loss(DIFFERENTIABLE[call][1](every, index), index) for index in range(npu_ranks.size)]
     (expected,) = torch.autograd.grad(losses, every)

@@ -1,12 +1,13 @@
 """Training that is spread over ranks ends where one process ends, and so does training that resumes on other ranks."""
 
 import copy
+import importlib.util
 from pathlib import Path
 
 import pytest
 from torch import Tensor, nn
 
-from npu_conformance import require_same_values
+from npu_conformance import Target, features, require_same_values
 from npu_conformance.distributed import Rank, Ranks
 from npu_suites.helpers.distributed import cards, training  # noqa: F401
 from npu_suites.helpers.levels import names, standard
@@ -30,7 +31,11 @@ def train_spread(rank: Rank, way: str, model: nn.Module, steps: Tensor) -> list[
 
 @pytest.mark.usefixtures("cards")
 @pytest.mark.parametrize("way", names(training.SPREADS, smoke=["ddp"]))
-def test_two_steps_match_one_process(npu_ranks: Ranks, way: str) -> None:
+def test_two_steps_match_one_process(npu_target: Target, npu_ranks: Ranks, way: str) -> None:
+    if way == "fsdp2_of_torch_npu":
+        features.require(npu_target, features.PACKAGE)
+        if not importlib.util.find_spec("torch_npu.distributed.fsdp"):
+            pytest.skip("this torch_npu has no fully_shard of its own")
     if way == "fsdp2_hybrid" and npu_ranks.size % 2:
         pytest.skip("two copies of the model need an even number of cards")
     model, steps = training.network(), training.batches(npu_ranks.size)

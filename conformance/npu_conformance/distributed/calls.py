@@ -1,7 +1,9 @@
 """Each collective and point-to-point call of torch.distributed, with the result that PyTorch documents for it."""
 
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -20,6 +22,7 @@ class Call:
     needs_rows: bool = False  # it takes no 0-d tensor
     names_a_rank: bool = False
     point_to_point: bool = False
+    of_torch_npu: bool = False  # a function of torch_npu.distributed, with the name of the call
 
 
 CALLS: dict[str, Call] = {}
@@ -167,6 +170,33 @@ def all_to_all_single_uneven(me: Participant) -> None:
     received, sent = _to_swap(me, _uneven)
     splits = [list(map(len, parts)) for parts in (received, sent)]
     me.call(dist.all_to_all_single, me.output(torch.cat(received)), me.input(torch.cat(sent)), *splits)
+
+
+def own_function(name: str) -> Any:
+    """None if torch_npu is not loaded, or if this release lacks it."""
+    return getattr(sys.modules.get("torch_npu.distributed"), name, None)
+
+
+@_call(reduces=True, needs_rows=True, of_torch_npu=True)
+def reduce_scatter_tensor_uneven(me: Participant) -> None:
+    parts = [me.values(me.rank, peer, peer + 1) for peer in me.ranks]
+    output, whole = me.output(me.reduced(me.rank, me.rank + 1)), me.input(torch.cat(parts))
+    me.call(own_function("reduce_scatter_tensor_uneven"), output, whole, list(map(len, parts)), me.op())
+
+
+@_call(needs_rows=True, of_torch_npu=True)
+def all_gather_into_tensor_uneven(me: Participant) -> None:
+    every = [me.values(rank, 0, rank + 1) for rank in me.ranks]
+    whole, tensor = me.output(torch.cat(every)), me.input(every[me.rank])
+    me.call(own_function("all_gather_into_tensor_uneven"), whole, tensor, list(map(len, every)))
+
+
+@_call(needs_rows=True, of_torch_npu=True)
+def all_to_all_vc(me: Participant) -> None:
+    received, sent = _to_swap(me, _uneven)
+    unit = me.values(me.rank).numel()
+    counts = [[unit * _uneven(sender, receiver) for receiver in me.ranks] for sender in me.ranks]
+    me.call(own_function("all_to_all_vc"), me.output(torch.cat(received)), me.input(torch.cat(sent)), counts)
 
 
 def _pass_round(me: Participant, send: Callable[..., object], receive: Callable[..., object]) -> list[object]:

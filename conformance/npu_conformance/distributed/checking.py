@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import torch.distributed as dist
 
 from npu_conformance.distributed.buffers import LAYOUTS
-from npu_conformance.distributed.calls import CALLS
+from npu_conformance.distributed.calls import CALLS, own_function
 from npu_conformance.distributed.collective import OPS, Collective
 from npu_conformance.distributed.failures import RankFailed
 from npu_conformance.distributed.limits import limit_of
@@ -26,6 +26,8 @@ def check_collective(ranks: Ranks, collective: Collective) -> None:
     """Outputs must be right on every rank, and inputs and the memory around each tensor must stay as they were."""
     __tracebackhide__ = True
     _validate(collective)
+    if CALLS[collective.call].of_torch_npu and not own_function(collective.call):
+        raise OutsideLimits(f"needs a torch_npu that has {collective.call}")
     if _is_private(collective) and (reason := formats.limit()):
         raise OutsideLimits(reason)
     limit = limit_of(collective, ranks.checker.target)

@@ -70,8 +70,9 @@ class Group:
     def kill(self) -> None:
         """End the ranks and all that they have started."""
         for process in self._processes:
+            assert process.pid
             with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(process.pid or 0, signal.SIGKILL)
+                os.killpg(process.pid, signal.SIGKILL)
             process.kill()  # one that has only just started has no process group yet
         for process, connection in zip(self._processes, self._connections, strict=True):
             process.join(_EXITING_SECONDS)  # its card's memory is free only after it has exited
@@ -109,9 +110,9 @@ class Group:
         return state.status is not None
 
     def _ask_for_stacks(self, states: list[RankState]) -> None:
-        for state in states:
+        for pid in filter(None, (self._processes[state.index].pid for state in states)):
             with contextlib.suppress(ProcessLookupError):
-                os.kill(self._processes[state.index].pid or 0, rank.STACK_SIGNAL)
+                os.kill(pid, rank.STACK_SIGNAL)
         deadline, files = time.monotonic() + _STACK_SECONDS, [rank.stack_file(self._folder, s.index) for s in states]
         # The last frame of the main thread ends the dump.
         while time.monotonic() < deadline and not all(" in serve\n" in _read(file) for file in files):

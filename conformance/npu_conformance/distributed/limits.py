@@ -22,7 +22,7 @@ def limit_of(collective: Collective, target: Target) -> str | None:
 
 def _of_hccl(collective: Collective) -> str | None:
     """By the manual of HCCL's C interface, for Atlas A2. A later chip that computes such a call is checked."""
-    dtype, op, uneven = collective.dtype, collective.op, collective.call == "reduce_scatter_uneven"
+    dtype, op, uneven = collective.dtype, collective.op, collective.call.endswith("_uneven")
     if dtype.is_complex:
         return "HCCL has no complex types"
     if not CALLS[collective.call].reduces:

@@ -99,6 +99,7 @@ def _end_with_parent() -> None:
 
 def _join(target: Target, index: int, size: int, folder: Path) -> torch.device:
     os.environ.update(RANK=str(index), LOCAL_RANK=str(index), WORLD_SIZE=str(size), LOCAL_WORLD_SIZE=str(size))
+    torch.set_num_threads(max(torch.get_num_threads() // size, 1))  # the ranks share their worker's cores
     target.activate()
     device = target.devices()[index]
     target.module.set_device(device)
@@ -124,7 +125,8 @@ def _answer(request: Request, rank: Rank) -> Reply:
     if request.backend:
         forget_compiled_code()
     for fault in probe(target, [rank.device]).values():
-        reply.error = Raised(Outcome.DEVICE_LOST, f"returned, but then {fault}", "", time.monotonic())
+        # HCCL refuses a call in torch_npu's task queue, whose one error is lost if an event's destructor gets it.
+        reply.error = Raised(Outcome.DEVICE_LOST, f"returned, but then {fault}", "", time.monotonic(), is_refusal=True)
     reply.reusable = not reply.error and dist.group.WORLD is world and open_groups() <= _MAX_OPEN_GROUPS
     return reply
 

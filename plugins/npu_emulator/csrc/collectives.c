@@ -113,6 +113,17 @@ DEFINE(HcclAlltoAllV, MOVE, EVERY, LISTED(from, sent, sent_starts), LISTED(to, r
        void *from, Count *sent, Count *sent_starts, int type, void *to, Count *received, Count *received_starts,
        int same_type)
 
+/* `counts` has a row for each sender and a column for each receiver. The parts of a buffer follow each other. */
+int HcclAlltoAllVC(void *from, Count *counts, int type, void *to, int same_type, Communicator *self, void *stream) {
+    Count *sent = counts + self->rank * self->size, received[MAX_CARDS], starts[2][MAX_CARDS + 1] = {0};
+    for (int peer = 0; peer < self->size; peer++) {
+        received[peer] = counts[peer * self->size + self->rank];
+        starts[0][peer + 1] = starts[0][peer] + sent[peer];
+        starts[1][peer + 1] = starts[1][peer] + received[peer];
+    }
+    return HcclAlltoAllV(from, sent, starts[0], type, to, received, starts[1], same_type, self, stream);
+}
+
 /* Between the start and the end of a group, each receive is put off, so that its order among the sends is free. */
 typedef struct Receive { struct Receive *next; Communicator *self; int from; Label label; void *data; } Receive;
 static Receive *put_off, **end_of_list = &put_off;

@@ -18,6 +18,8 @@ def _kernel(*names: str) -> Callable[[Callable[..., Any]], None]:
 
     def register(function: Callable[..., Any]) -> None:
         for name in names:
+            if not hasattr(torch.ops.c10d, name):  # PyTorch may drop a deprecated one
+                continue
             KERNELS[name] = _with_work(function, len(getattr(torch.ops.c10d, name).default._schema.returns) > 1)
 
     return register

@@ -30,7 +30,7 @@ at::Generator default_generator(int64_t index) { return card_at(index).rng; }
 // A kernel that is written in Python gets a ReduceOp whose factor it cannot read.
 void premul_factor(const c10::OperatorHandle&, torch::jit::Stack* stack) {
   const auto op = stack->back().toCustomClass<c10d::ReduceOp>();
-  const auto& given = static_cast<const c10d::NCCLPreMulSumSupplement&>(*op->supplement_);
+  const auto& given = static_cast<const c10d::PreMulSumSupplement&>(*op->supplement_);
   stack->back() = given.tensor_factor.defined() ? given.tensor_factor : c10::scalar_to_tensor(given.double_factor);
 }
 }  // namespace npu_sim

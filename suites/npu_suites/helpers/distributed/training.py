@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import importlib
 from collections.abc import Callable
 from typing import Any
 
@@ -72,9 +73,8 @@ def ddp(rank: Rank, model: nn.Module, hook: bool = False, **options: Any) -> Any
     return wrapped
 
 
-def fsdp2(rank: Rank, model: Any, replicas: int = 1, **options: Any) -> Any:
-    from torch.distributed.fsdp import fully_shard
-
+def fsdp2(rank: Rank, model: Any, replicas: int = 1, package: str = "torch", **options: Any) -> Any:
+    fully_shard = importlib.import_module(f"{package}.distributed.fsdp").fully_shard
     shape, names = ((replicas, rank.size // replicas), ("copy", "shard")) if replicas > 1 else ((rank.size,), None)
     mesh = dist.init_device_mesh(rank.device.type, shape, mesh_dim_names=names)
     for part in (model[0], model[2], model):
@@ -103,6 +103,7 @@ SPREADS: dict[str, Spread] = {
     "fsdp2_delayed_sync": fsdp2,
     "fsdp2_kept_whole": functools.partial(fsdp2, reshard_after_forward=False),
     "fsdp2_hybrid": functools.partial(fsdp2, replicas=2),
+    "fsdp2_of_torch_npu": functools.partial(fsdp2, package="torch_npu"),
     "tensor_parallel": tensor_parallel,
     "tensor_parallel_gathered": functools.partial(tensor_parallel, gathers=True),
 }

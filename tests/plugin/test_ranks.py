@@ -1,5 +1,7 @@
 """`npu_ranks` in a user's tests. One run on the simulator has every way in which a rank can end."""
 
+from pathlib import Path
+
 import psutil
 import pytest
 
@@ -139,10 +141,14 @@ def alive(lab):
 def run(module_lab):
     module_lab.write(COMMON + TESTS, "deep/test_it.py")
     module_lab.write("def test_no_marker(npu_ranks): ...", "test_other.py")
+    manual = (Path(__file__).parents[2] / "docs/distributed.md").read_text()
+    module_lab.write(manual.partition("```python\n")[2].partition("```")[0], "test_manual.py")
     return module_lab.pytest(*SIM, "--import-mode=importlib")
 
 
-@pytest.mark.parametrize("name", ["kept[1]", "kept[2]", "healthy_again", "seeded", "group_destroyed", "variables"])
+@pytest.mark.parametrize(
+    "name", ["kept[1]", "kept[2]", "healthy_again", "seeded", "group_destroyed", "variables", "total"]
+)
 def test_passes(run, name):
     assert run.outcomes[f"test_{name}"] == "pass", run.results[f"test_{name}"].details
 

@@ -10,12 +10,12 @@ import pytest
 
 if TYPE_CHECKING:
     import torch
-    from npu_conformance.calls.compare import CompareCalls
-    from npu_conformance.kernels.variants import CompareVariants
 
+    from npu_conformance.calls.compare import CompareCalls
     from npu_conformance.check.checker import Checker
     from npu_conformance.check.compare import Compare
     from npu_conformance.distributed import Ranks
+    from npu_conformance.kernels.variants import CompareVariants
     from npu_conformance.targets import Target
     from pytest_npu.execution.device import DeviceContext
 

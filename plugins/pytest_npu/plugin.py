@@ -28,6 +28,7 @@ _MARKERS = (
     "npu_cards(count): the test needs this many cards, which `npu_devices` and `npu_ranks` use",
     "npu_level(level): select the test from this level on: smoke, standard or full",
     "npu_deselect: leave the test out of the run, where an empty list of parameters would show it as skipped",
+    "npu_needs(*names): these tests of the same file run whenever this one is selected, if they were collected",
     "npu_fresh_process: run the test in a worker of its own",
     "npu_timeout(seconds): this test's limit, in place of --npu-timeout",
     "npu_operator(name): the operator under which reports list the test",

@@ -19,7 +19,15 @@ from npu_conformance.targets.torch_build import require_supported_torch
 from npu_conformance.torch_internals.inductor import TRACE_LOGGER
 from npu_reports.utils.gc_pause import gc_paused
 from pytest_npu import activation
-from pytest_npu.collection.item_info import LISTED, backend_of, canonical_id, cards_needed, info_of, parameter
+from pytest_npu.collection.item_info import (
+    LISTED,
+    backend_of,
+    canonical_id,
+    cards_needed,
+    info_of,
+    parameter,
+    shipped_path,
+)
 from pytest_npu.execution.seeding import derived_seed, seed_everything, seed_of
 from pytest_npu.execution.timeout import Timer
 from pytest_npu.settings import npu_settings
@@ -91,6 +99,7 @@ class DeviceContext:
         settings = npu_settings(item.config)
         checker = Checker(self.target, self.devices[0], backend_of(item), settings.precision)
         checker.pack_size = settings.pack or checker.pack_size
+        checker.allows_every_trait = shipped_path(item.path) is not None
         item.stash[EVIDENCE] = checker.evidence
         return checker
 

@@ -52,6 +52,7 @@ SUBJECTS = {
 }
 # These harm or outlast a process, or need a new one, so each gets a run of its own.
 ALONE = "crash hang hang-gil leak poison poison-silent crash-compiled compile-error no-kernels dead-card double-free"
+ALONE += "".join(f" {name}" for name, fault in CATALOGUE.items() if fault.site is Site.COLLECTIVE)
 NOT_A_DEFECT = ("cpu-fallback",)  # reported as a note on a passing test
 
 
@@ -60,6 +61,8 @@ def tests_of(fault):
         if fault in names.split():
             return patterns
     operator, site = CATALOGUE[fault].default_operator, CATALOGUE[fault].site
+    if site is Site.COLLECTIVE:
+        return ["distributed_groups::barrier" if operator == "barrier" else f"distributed::2cards-{operator}"]
     return [f"ops::test_{'compiled' if site is Site.KERNEL else 'eager'}*[{OPERATORS.get(operator, operator)}-*]"]
 
 
@@ -94,7 +97,7 @@ def together(faults, level, options):
 def alone(fault, level):
     file, _, name = tests_of(fault)[0].partition("::")
     options = ["-k", name.removesuffix("*]")] if name != "*" else []
-    options += ["--npu-timeout=10"] * fault.startswith("hang")
+    options += ["--npu-timeout=10"] * fault.startswith(("hang", "hung"))
     with tempfile.TemporaryDirectory() as folder:
         planted = f"--npu-sim-fault={fault}{':0' * (CATALOGUE[fault].site is Site.CARD)}"
         run = pytest(folder, level, planted, *options, "--pyargs", f"npu_suites.test_{file}")

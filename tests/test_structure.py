@@ -155,7 +155,8 @@ def test_the_api_page_and_the_exports_agree():
     public = public_names()
     for name in public:
         pkgutil.resolve_name(name)
-    for module in ("npu_conformance", "npu_conformance.operators", "npu_conformance.programs", "pytest_npu"):
+    subpackages = ("npu_conformance.distributed", "npu_conformance.operators", "npu_conformance.programs")
+    for module in ("npu_conformance", *subpackages, "pytest_npu"):
         assert {f"{module}.{name}" for name in importlib.import_module(module).__all__} - public == set()
 
 

@@ -10,12 +10,12 @@ def plain_rms_norm(x, gamma):
 @torch.library.custom_op("example::rms_norm", mutates_args=())
 def rms_norm(x: torch.Tensor, gamma: torch.Tensor) -> torch.Tensor:
     # Your kernel goes here.
-    return torch.nn.functional.rms_norm(x.float(), gamma.shape, gamma.float(), eps=1e-6).to(x.dtype)
+    return torch.nn.functional.rms_norm(x.float().contiguous(), gamma.shape, gamma.float(), eps=1e-6).to(x.dtype)
 
 
 @rms_norm.register_fake
 def _(x, gamma):
-    return torch.empty_like(x)
+    return x.new_empty(x.shape)
 
 
 def test_rms_norm(npu_compare, npu_dtype):

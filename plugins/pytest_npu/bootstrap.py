@@ -38,7 +38,7 @@ def start_active_run(config: pytest.Config) -> None:
         return
     junit_copy = None if hasattr(config, "workerinput") else _take_junit_path(config)
     settings = npu_settings(config)
-    if settings.calls and not hasattr(config, "workerinput"):
+    if settings.calls:  # also in each worker, which parses the command line itself
         with _as_usage_error():
             recorded_calls.select_the_suite(config, settings.calls)
     # Inductor's own imports raise this one, in every worker.

@@ -14,10 +14,9 @@ import pytest
 from npu_conformance.dtypes import dtype_name
 from npu_conformance.errors import unknown_choice
 from npu_conformance.utils.byte_sizes import parse_size
-from npu_reports.names import LEVELS, TARGETS, backend_name
+from npu_reports.names import LEVELS, PRECISIONS, TARGETS, backend_name
 from pytest_npu import options
 
-PRECISIONS = ("default", "l0", "l1", "l2", "mixed")
 _HIGHEST_CARD = 1023
 
 T = TypeVar("T")

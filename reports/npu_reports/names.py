@@ -1,7 +1,8 @@
-"""The names of levels, targets and backends, which options and expectations share."""
+"""The names of levels, targets, precision policies and backends, which options and expectations share."""
 
 LEVELS = ("smoke", "standard", "full")
 TARGETS = ("ascend", "emulator", "sim", "cuda", "cpu")
+PRECISIONS = ("default", "l0", "l1", "l2", "mixed")
 
 
 def backend_name(text: str) -> str:

@@ -195,6 +195,7 @@ DECOY = (
         (DECOY + entry(extra="target = 'npu'"), ":14: unknown target 'npu'"),
         (DECOY + entry(extra="backend = 'a,b'"), ":14: `backend` takes one name or a list"),
         (DECOY + entry(extra="level = 'nightly'"), ":14: unknown level 'nightly'"),
+        (DECOY + entry(extra="precision = 'l3'"), ":14: unknown precision 'l3'"),
         (DECOY + entry(extra="chip = 910B"), "Text needs quotes"),
         (DECOY + entry(extra="chip = \u201c910B\u201d"), ":14: not valid TOML: Invalid value. Write the plain ASCII"),
     ],

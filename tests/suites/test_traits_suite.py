@@ -41,7 +41,7 @@ def run(module_lab):
     module_lab.write(OWN_TESTS)
     names = [
         "tiny[mul-float32",
-        "tiny[exp-bfloat16",
+        "tiny[div.no_rounding_mode-bfloat16",
         "nonfinite[exp-float16",
         "eager[bfloat16-float32",
         "eager[cos-float32",
@@ -78,7 +78,7 @@ def test_each_trait_is_one_failure(run):
     ("test", "says"),
     [
         ("test_eager_tiny[mul-float32]", "flushes subnormal numbers in float32"),
-        ("test_eager_tiny[exp-bfloat16]", "flushes subnormal numbers in bfloat16"),
+        ("test_eager_tiny[div.no_rounding_mode-bfloat16]", "flushes subnormal numbers in bfloat16"),
         ("test_eager_nonfinite[exp-float16]", "saturates in float16"),
         ("test_eager[bfloat16-float32]", "rounds casts to bfloat16 toward zero"),
         ("test_flush[none]", "flushes subnormal numbers in float32"),

@@ -23,14 +23,13 @@ from npu_conformance.errors import CheckFailed, first_line, unknown_choice
 from npu_conformance.execute import captured
 from npu_conformance.execute.compiled import compile_for, with_own_code
 from npu_conformance.execute.inputs import CPU, Placement, place_arguments
-from npu_conformance.oracle.ascend_standards import RATIOS
 from npu_conformance.torch_internals.custom_operators import is_custom, operator_name
 from npu_conformance.torch_internals.dispatch import registered_operator
 from npu_conformance.torch_internals.dynamo import CompileMonitor
+from npu_reports.names import PRECISIONS
 from npu_reports.outcomes import Outcome
 
 _MAX_ELEMENTS_KEPT = 100_000
-_PRECISIONS = ("default", *RATIOS, "mixed")
 _COMPILE_KEYWORDS = list(inspect.signature(torch.compile).parameters)[1:]
 
 # Checks the parts of a case that has failed, or has passed under a wide bound. It raises the failure that stands.
@@ -147,8 +146,8 @@ def with_precision(checker: Checker, precision: str | None) -> Checker:
     """The checker with a test's own policy. It shares the evidence, in which the report shows that policy."""
     if precision is None or precision == checker.precision:
         return checker
-    if precision not in _PRECISIONS:
-        raise ValueError(unknown_choice("precision", str(precision), _PRECISIONS))
+    if precision not in PRECISIONS:
+        raise ValueError(unknown_choice("precision", str(precision), PRECISIONS))
     checker.evidence.note(f"judged under the test's own precision, {precision}")
     return dataclasses.replace(checker, precision=precision)
 

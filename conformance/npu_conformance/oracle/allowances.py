@@ -47,7 +47,9 @@ class Allowances:
         emulated, dtype = self._emulated[key], self._cpu_ref.working_dtype(key)
         rounding = 4 * torch.finfo(dtype).eps * finite(np.abs(emulated)) if dtype and rule.bound is not None else 0
         is_near = equal(actual, emulated) | (np.abs(actual * 1.0 - emulated) <= rounding)
-        explained = is_near & ~equal(emulated, rule.cpu)
+        # A kernel may read a subnormal operand as a smaller one: with flushing on, glibc's powf takes it for 2^-150.
+        is_between = (np.minimum(emulated, rule.cpu) <= actual) & (actual <= np.maximum(emulated, rule.cpu))
+        explained = (is_near | is_between) & ~equal(emulated, rule.cpu)
         if dtype in self._flushing:
             explained |= np.abs(actual - rule.reference) <= _INNER_FACTOR[dtype] * torch.finfo(dtype).smallest_normal
         if (explained & (rule.shares(actual) > 1)).any():

@@ -1,4 +1,7 @@
-"""Ascend's published precision standards (CANN opbase, docs/zh/ops_precision_standard)."""
+"""Ascend's published precision standards, from CANN's opbase, docs/zh/ops_precision_standard.
+
+The mixed standard is that of commit 233ee24. The commercial one, l0 to l2, is that of 6049643: opbase later removed it.
+"""
 
 from dataclasses import dataclass
 

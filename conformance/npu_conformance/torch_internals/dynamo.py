@@ -14,6 +14,7 @@ from unittest import mock
 import torch
 
 from npu_conformance.errors import CheckFailed, first_line
+from npu_conformance.torch_internals.custom_operators import is_custom
 from npu_reports.outcomes import Outcome
 
 
@@ -38,10 +39,13 @@ class CompileMonitor:
 
         call_compiler, save_elsewhere = OutputGraph.call_user_compiler, GraphLowering.save_output_code
 
-        def compile_graph(*args: Any, **kwargs: Any) -> Callable[..., Any]:
+        def compile_graph(output: Any, module: torch.fx.GraphModule, *args: Any, **kwargs: Any) -> Callable[..., Any]:
+            if _calls_custom_operator(module):  # the keys of the caches leave out its fake kernel and backward formula
+                self._patches.enter_context(torch._inductor.config.patch(fx_graph_cache=False))
+                self._patches.enter_context(torch._functorch.config.patch(enable_autograd_cache=False))
             graph = self._compiling = _Graph()
             try:
-                return _recording_runs(call_compiler(*args, **kwargs), graph)
+                return _recording_runs(call_compiler(output, module, *args, **kwargs), graph)
             finally:
                 self._compiling = None
 
@@ -77,6 +81,11 @@ class CompileMonitor:
     def require_graph(self) -> None:
         if not self._graphs:
             raise CheckFailed(Outcome.NOT_COMPILED, f"no compiled graph ran: {_why_no_graph()}")
+
+
+def _calls_custom_operator(module: torch.fx.GraphModule) -> bool:
+    graphs = (each.graph for each in module.modules() if isinstance(each, torch.fx.GraphModule))
+    return any(is_custom(node.target) for graph in graphs for node in graph.nodes)
 
 
 def _recording_runs(compiled: Callable[..., Any], graph: _Graph) -> Callable[..., Any]:

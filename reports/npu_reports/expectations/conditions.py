@@ -8,10 +8,11 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import InvalidVersion, Version
 
 from npu_reports.expectations.patterns import fits, pieces_of
-from npu_reports.names import LEVELS, TARGETS
+from npu_reports.names import LEVELS, PRECISIONS, TARGETS
 
-NAMES = ("target", "chip", "backend", "level")
+NAMES = ("target", "chip", "backend", "level", "precision")
 VERSIONS = ("torch", "torch_npu", "cann", "cuda")
+_CHOICES = {"target": TARGETS, "level": LEVELS, "precision": PRECISIONS}
 
 _PLAIN_VERSION = re.compile(r"\d[\w.+]*?(?=(\.\*)?$)")
 # CANN's "8.2.RC1.alpha003" and "8.0.T13" are no Python versions, but they begin with one.
@@ -20,12 +21,10 @@ _LEADING_VERSION = re.compile(r"\d+(\.\d+)*(\.?rc\d+)?")
 
 def check(key: str, value: str) -> None:
     """Raise ValueError for a condition that could never hold as it is written."""
-    if key == "target" and not any(name_holds(value, target) for target in TARGETS):
-        raise ValueError(f"unknown target {value!r}. The targets are {', '.join(TARGETS)}.")
-    if key == "level" and "," not in value and not any(name_holds(value, level) for level in LEVELS):
-        raise ValueError(f"unknown level {value!r}. The levels are {', '.join(LEVELS)}.")
     if key in NAMES and "," in value:
         raise ValueError(f'`{key}` takes one name or a list of them, such as ["a", "b"], not {value!r}.')
+    if key in _CHOICES and not any(name_holds(value, choice) for choice in _CHOICES[key]):
+        raise ValueError(f"unknown {key} {value!r}. The {key}s are {', '.join(_CHOICES[key])}.")
     if key in VERSIONS and not _PLAIN_VERSION.match(value):
         try:
             SpecifierSet(value)

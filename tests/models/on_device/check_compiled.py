@@ -41,3 +41,19 @@ def test_a_recording_is_compiled(npu_checker, npu_backend, tmp_path):
     replay_calls(npu_checker, calls)
     with planted("wrong-compiled:tanh"):
         assert failure_of(replay_calls, npu_checker, calls).outcome is Outcome.WRONG_COMPILED
+
+
+def test_an_edited_backward_formula_is_compiled_again(npu_compare):
+    """The caches of compiled graphs would give the second operator the formula of the first."""
+
+    def check(slope):
+        @torch.library.custom_op("edited::double", mutates_args=())
+        def double(x: torch.Tensor) -> torch.Tensor:
+            return x * slope
+
+        double.register_fake(torch.empty_like)
+        double.register_autograd(lambda ctx, grad: grad * slope)
+        npu_compare.using(reference=lambda x: x * slope)(double, torch.randn(8, requires_grad=True))
+
+    check(2)
+    check(3)

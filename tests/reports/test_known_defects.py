@@ -13,6 +13,7 @@ from npu_reports.expectations import matching
 from npu_reports.expectations.matching import load_expectations, shipped_entries
 from npu_reports.html.page import render_page
 from npu_reports.outcomes import Outcome
+from npu_reports.records import Result
 
 ENTRY = f"""version = 1
 [[expect]]
@@ -55,6 +56,21 @@ def test_a_baseline_counts_on_shipped_entries_only_if_the_run_did(tmp_path, monk
     run = run_of(op("tanh", "wrong-eager"), target="emulator", stand_in="the emulator")
     run.info.configuration = configuration
     assert len(write_baseline(run, tmp_path / "mine.txt").added) == added
+
+
+@pytest.mark.parametrize(
+    ("precision", "emulated", "happened", "reported"),
+    [
+        ("default", False, "imprecise", "expected"),
+        ("default", False, "wrong-compiled", "wrong-compiled"),
+        ("mixed", False, "pass", "pass"),
+        ("default", True, "pass", "pass"),
+    ],
+)
+def test_the_tanh_of_cann_is_listed_only_where_it_is_imprecise(precision, emulated, happened, reported):
+    on_a2 = {**ENVIRONMENT, "target": "ascend", "chip": "Ascend910B4", "precision": precision}
+    test = Result("npu_suites/test_ops.py::test_compiled[tanh-float32-ascendc]", Outcome(happened), backend="ascendc")
+    assert load_expectations([], on_a2, emulated=emulated).judge(test).outcome == reported
 
 
 def test_a_green_run_counts_its_defects_and_the_silent_ones():

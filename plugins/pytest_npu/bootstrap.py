@@ -118,6 +118,8 @@ class _MainProcess:
         controller.start(recorder, progress.print_if_due)
 
     def _start_in_process(self, config: pytest.Config) -> None:
+        if self._settings.budget:
+            raise SetupError("--npu-budget needs workers. Leave out -n0, -s and --pdb.")
         generators = [name for name in self._settings.backends if name in _GENERATORS]
         machine, info = self._local_machine(config)
         if len(generators) > 1 and info.target in ("ascend", "emulator", "sim"):

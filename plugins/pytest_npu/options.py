@@ -24,6 +24,7 @@ OPTIONS: dict[str, tuple[str | None, str]] = {
     "timeout": ("SECONDS", "the limit for one test (default: 600; 0 for none)"),
     "max-reruns": ("N", "how many failures may be rerun to tell flaky from real (default: 10 + 1%% of the tests)"),
     "shard": ("I/N", "run the I-th of N parts, counting from 1"),
+    "budget": ("TIME", "run the most valuable tests that fit in this time, such as 20m, and say what was left out"),
     "durations-from": ("RUN", "start the tests first that took longest in this run (default: the report folder's)"),
     "resume": (None, "run only what the journal in the report folder lacks"),
     "expect": ("FILE", "known failures, flakes and skips; may be repeated"),

@@ -31,6 +31,7 @@ _MARKERS = (
     "npu_needs(*names): these tests of the same file run whenever this one is selected, if they were collected",
     "npu_fresh_process: run the test in a worker of its own",
     "npu_timeout(seconds): this test's limit, in place of --npu-timeout",
+    "npu_weight(factor): under --npu-budget, the test is worth this many times the usual",
     "npu_operator(name): the operator under which reports list the test",
     "large_tensor(size, device=None, host=None): wait for this much free memory, or skip",
     "unverified: the test's body has never been executed, which reports show beside its failure",

@@ -51,6 +51,7 @@ class Settings:
     simulator: dict[str, Any]  # only what was given, as keywords for the simulator or the emulator
     shipped_expectations: bool = True
     calls: tuple[Path, ...] = ()
+    budget: float = 0  # seconds; 0 for none
 
     def reaches(self, level: str) -> bool:
         return LEVELS.index(self.level) >= LEVELS.index(level)
@@ -106,6 +107,7 @@ def _read(read: _Reader) -> Settings:
         simulator=simulator,
         shipped_expectations=not options.flag(read.config, "no-shipped-expectations"),
         calls=read.paths("calls"),
+        budget=read.one("budget", _time_span, 0),
     )
 
 
@@ -172,6 +174,14 @@ def seconds(text: str) -> float:
     if not 0 <= value < math.inf:
         raise ValueError(f"expected a number of seconds, 0 or more, but got {text!r}")
     return value
+
+
+def _time_span(text: str) -> float:
+    match = re.fullmatch(r"(?:(\d*\.?\d+) *h)? *(?:(\d*\.?\d+) *m(?:in)?)? *(?:(\d*\.?\d+) *s)?", text.lower())
+    parts = zip(match.groups("0"), (3600, 60, 1), strict=True) if match else ()
+    if not (total := sum(float(number) * unit for number, unit in parts)):
+        raise ValueError(f"expected a time above 0 with its unit, such as 90s, 20m or 1h30m, but got {text!r}")
+    return total
 
 
 def _whole_number(least: int, alternative: str = "") -> Callable[[str], int]:

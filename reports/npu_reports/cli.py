@@ -180,7 +180,7 @@ def _summary(run: Run, folder: Path) -> str:
     counts = [f"{n:,} {outcome}" for outcome, n in Counter(r.outcome for r in run.results.values()).most_common()]
     problems = [counted(len(run.problems), "problem")] if run.problems else []
     verdict = "failed" if run.failed else "passed"
-    return f"{title_of(run.info)} {verdict}: {', '.join(counts + problems)}\nReport: {folder / PAGE}"
+    return f"{title_of(run.info, run.is_partial)} {verdict}: {', '.join(counts + problems)}\nReport: {folder / PAGE}"
 
 
 def _say(*lines: str) -> None:

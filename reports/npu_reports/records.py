@@ -10,6 +10,7 @@ FALLBACK_KERNELS = "npu_fallback_kernels"  # a property of a result: kernels tha
 NO_SHIPPED_EXPECTATIONS = "no-shipped-expectations"  # a key of a run's configuration
 MEMORY_NEEDED = "npu_memory_needed"  # a property of a result: the memory that a large test did not get
 TRAIT = "npu_trait."  # begins the name of a property that describes the arithmetic of the device
+LEFT_OUT = "left out: it did not fit in --npu-budget"  # the message of such a skipped test, and so a stored format
 # Stored JUnit files hold these labels, so they cannot change.
 FIGURE_LABELS = {name.replace("_", " "): name for name in ("eager_error", "compiled_error", "difference", "bound")}
 
@@ -93,6 +94,14 @@ class Result:
     warm_up_seconds: float | None = None  # further time of that function, in which it imported or started something
     peak_memory: int | None = None  # bytes on one card, beyond those allocated before and after the function
 
+    @property
+    def is_left_out(self) -> bool:
+        return self.outcome is Outcome.SKIPPED and self.message == LEFT_OUT
+
+    @property
+    def was_not_reached(self) -> bool:
+        return self.outcome is Outcome.NOT_RUN or self.is_left_out
+
 
 @dataclass
 class RunInfo:
@@ -141,6 +150,11 @@ class Run:
     notices: list[str] = field(default_factory=list)  # not failures, such as an entry that matched nothing
     finished: bool = False  # the run reached its end, rather than being interrupted or killed
     collection: Collection = field(default_factory=Collection)
+
+    @property
+    def is_partial(self) -> bool:
+        """Whether a budget left tests out."""
+        return any(result.is_left_out for result in self.results.values())
 
     @property
     def failed(self) -> bool:

@@ -7,6 +7,7 @@ from npu_reports.records import Result, Run, RunInfo
 from npu_reports.utils.text import one_line
 
 ALL_SKIPPED = "Every selected test was skipped, so nothing was checked."
+PARTIAL = "PARTIAL"
 UNVERIFIED = "The body of this test has never been executed by pytest-npu's authors, so the fault may be the test's."
 
 
@@ -37,7 +38,7 @@ def _not_run(test: str, first: Result | None) -> Result:
     return dataclasses.replace(first, outcome=Outcome.NOT_RUN, message=message)
 
 
-def title_of(info: RunInfo) -> str:
-    words = [info.environment.get(key, "none") for key in ("target", "backend")]
+def title_of(info: RunInfo, is_partial: bool = False) -> str:
+    words = [*(info.environment.get(key, "none") for key in ("target", "backend")), *([PARTIAL] if is_partial else [])]
     title = one_line(" ".join(["pytest-npu", *(word for word in words if word != "none")]))
     return f"{title} ({info.stand_in_label}: {one_line(info.stand_in)})" if info.simulated else title

@@ -242,14 +242,11 @@ def test_a_sequential_sum_of_equal_terms_is_no_defect_but_an_error_of_3_in_10000
     assert verdict(lambda x: x.sum() * (1 + 3e-4), torch.sum, terms) == "wrong-eager"
 
 
-def test_a_narrow_lstm_runs_step_by_step_on_every_host():
-    def operators(dtype):
-        arguments = torch.nn.LSTM(4, 4).to(dtype), torch.randn(3, 2, 4).to(dtype)
-        return CpuReference(Case("LSTM", call_module, arguments), "npu").operators
-
-    assert {"sigmoid", "tanh"} <= operators(torch.bfloat16)
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
+def test_an_lstm_runs_step_by_step_on_every_host(dtype):
+    arguments = torch.nn.LSTM(4, 4).to(dtype), torch.randn(3, 2, 4).to(dtype)
+    assert {"sigmoid", "tanh"} <= CpuReference(Case("LSTM", call_module, arguments), "npu").operators
     assert torch.backends.mkldnn.enabled
-    assert ("mkldnn_rnn_layer" in operators(torch.float32)) == torch.backends.mkldnn.is_available()
 
 
 @pytest.mark.parametrize("dtype", FLOATS)

@@ -88,6 +88,16 @@ def test_a_defect_of_two_operators_is_shrunk_to_them_and_reported_once(backend_t
         fuzzer.conclude()
 
 
+def test_shrinking_ends_with_its_time_and_the_failure_stays(backend_that):
+    statements = [("{a}.flip({d})", {"a": "x0", "d": 0}), ("-{a}", {"a": "v0"}), ("{a}.abs()", {"a": "x0"})]
+    faulty, backend = program(*statements, x0=HALVES), lambda graph, inputs: NegationAfterFlipIsLost(graph).run(*inputs)
+    fuzzer = Fuzzer(backend_that(backend), shrinking_seconds=0)
+    fuzzer.check([faulty])
+    assert [defect.program for defect in fuzzer.defects] == [faulty]
+    with pytest.raises(CheckFailed, match=r"(?s)wrong-compiled.*The time for shrinking has ended"):
+        fuzzer.conclude()
+
+
 def test_a_search_finds_a_fault_that_it_knows_nothing_of(backend_that):
     fuzzer = Fuzzer(
         backend_that(lambda graph, inputs: [~x if x.dtype == torch.bool else x for x in graph(*inputs)]), False

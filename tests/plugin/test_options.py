@@ -61,6 +61,8 @@ def test_each_option_is_an_ini_key_that_the_command_line_replaces(pytester, sett
         ("--npu-cards=0-99999999999", "neither a card"),
         ("--npu-shard=0/2", "I from 1 to N"),
         ("--npu-shard=3/2", "I from 1 to N"),
+        ("--npu-budget=20", "with its unit"),
+        ("--npu-budget=0m", "a time above 0"),
         ("--npu-timeout=nan", "number of seconds"),
         ("--npu-seed=-1", "whole number from 0"),
         ("--npu-workers-per-card=0", "from 1 or auto"),

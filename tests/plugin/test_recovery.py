@@ -184,6 +184,31 @@ def test_without_workers_a_hang_is_interrupted_and_a_poisoned_process_stops(lab)
     assert done.outcomes == {"test_hang": "timeout", "test_poison": "device-lost", "test_after": "not-run"}
 
 
+@pytest.mark.parametrize("workers", ["-n0", "-n1"])
+def test_each_compile_renews_the_time_limit(lab, workers):
+    lab.write("""
+        import time, pytest, torch
+
+        def compile_often(npu_compile, count):
+            for _ in range(count):
+                torch.compiler.reset()
+                npu_compile(lambda x: x + 1)(torch.ones(1))
+                time.sleep(1)
+
+        def test_imports(npu_compile): compile_often(npu_compile, 1)
+
+        @pytest.mark.npu_timeout(4)
+        def test_many(npu_compile): compile_often(npu_compile, 6)
+
+        @pytest.mark.npu_timeout(1)
+        def test_hang(npu_compile):
+            compile_often(npu_compile, 1)
+            time.sleep(600)
+    """)
+    done = lab.pytest("--npu-target=cpu", "--npu-backend=eager", "--npu-max-reruns=0", workers)
+    assert (done.outcomes["test_many[eager]"], done.outcomes["test_hang[eager]"]) == ("pass", "timeout")
+
+
 def test_exitfirst_leaves_the_rest_not_run(lab):
     lab.write("def test_a(): assert False\ndef test_b(): ...")
     done = lab.pytest("--npu-target=cpu", "-x")

@@ -1,6 +1,7 @@
 """What a call must give, computed on the CPU. Most operators are their own reference there; this has the others."""
 
 import inspect
+import itertools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -123,8 +124,26 @@ def _scaled_masked_softmax_backward(y_grad: Tensor, y: Tensor, mask: Tensor, sca
     return ((products - y * products.sum(-1, keepdim=True)) * scale).masked_fill(mask, 0).to(y.dtype)
 
 
+def _grouped_mm(self: Tensor, mat2: Tensor, offs: Tensor | None, out_dtype: torch.dtype | None) -> Tensor:
+    """The CPU's kernel has no float64. `offs` ends each group of the rows, the columns or the summed axis."""
+    a, b = widened(self), widened(mat2)
+    if offs is None:
+        return (a @ b).to(out_dtype or self.dtype)
+    groups = [slice(*ends) for ends in itertools.pairwise([0, *offs.tolist()])]
+    if a.dim() == b.dim():
+        result = torch.stack([a[:, group] @ b[group] for group in groups])
+    elif groups[-1].stop != (len(a) if a.dim() == 2 else b.shape[1]):
+        raise NoReference("the part of its result after the last group is not initialised")
+    elif a.dim() == 2:
+        result = torch.cat([a[group] @ matrix for group, matrix in zip(groups, b, strict=True)])
+    else:
+        result = torch.cat([matrix @ b[:, group] for group, matrix in zip(groups, a, strict=True)], 1)
+    return result.to(out_dtype or self.dtype)
+
+
 _REFERENCES: dict[str, Callable[..., Any]] = {
     "scaled_dot_product_attention": _attention,
+    "_grouped_mm": _grouped_mm,
     "npu_fusion_attention_v3": fused_references.npu_fusion_attention,
     "npu_fused_infer_attention_score": fused_references.npu_fused_infer_attention_score_v2,
     "npu_rms_norm_backward": _rms_norm_backward,

@@ -55,8 +55,8 @@ class _OnCpu(TorchFunctionMode):
         args, kwargs = map_leaves(self._argument, (args, kwargs or {}))
         if self._calls is not None and is_custom(func):
             self._calls.append(CustomCall(func, *map_leaves(_snapshot, (args, kwargs))))
-        if func is torch.lstm and args and args[0].element_size() == 2:
-            # Some CPUs fuse a 16-bit LSTM and round once. A device may round at each step, as PyTorch's kernel does.
+        if func is torch.lstm:
+            # Some CPUs fuse an LSTM and round less often. A device may round at each step, as PyTorch's kernel does.
             with mkldnn_disabled():
                 return func(*args, **kwargs)
         return func(*args, **kwargs)

@@ -25,6 +25,8 @@ _CANDIDATES_FOR_A_PACK = 60
 _DRAWN_AT_ONCE = 60
 _SHRINKING_ROUNDS = 8
 _TRIED_IN_A_ROUND = 14
+_SHRINKING_SECONDS = 300  # for all defects of a test together. On a card, one compile may take a minute
+_OUT_OF_TIME = "The time for shrinking has ended, so a smaller program may fail too."
 
 
 @dataclass
@@ -44,6 +46,7 @@ class Fuzzer:
     defects: list[Defect] = field(default_factory=list)
     judged: int = 0
     guide: Guide = field(default_factory=Guide)
+    shrinking_seconds: float = _SHRINKING_SECONDS  # what is left of them
 
     def check(self, pack: Sequence[Program]) -> None:
         names = [f"program {self.judged + number}" for number in range(1, len(pack) + 1)]
@@ -52,7 +55,9 @@ class Fuzzer:
             if known := self._known(program):
                 known.repeats += 1
             else:
-                self.defects.append(self._explained(program, finding, pack))
+                started = time.monotonic()
+                self.defects.append(self._explained(program, finding, pack, started + self.shrinking_seconds))
+                self.shrinking_seconds -= time.monotonic() - started
 
     def search(self, theme: str, seed: int, seconds: float) -> None:
         """Favours programs that reach new code of the backend, and skips those that hold a defect already found."""
@@ -89,9 +94,11 @@ class Fuzzer:
     def _known(self, program: Program) -> Defect | None:
         return next((defect for defect in self.defects if defect.program.features <= program.features), None)
 
-    def _explained(self, program: Program, finding: Finding, pack: Sequence[Program]) -> Defect:
+    def _explained(self, program: Program, finding: Finding, pack: Sequence[Program], deadline: float) -> Defect:
         if not self.shrinks:
             return Defect(program, finding)
+        if time.monotonic() >= deadline:
+            return Defect(program, finding, _OUT_OF_TIME)
         if not (alone := self._alone(program)):
             columns = [each.cases("the program") for each in pack]
             with _grad_mode_of(pack):
@@ -99,19 +106,19 @@ class Fuzzer:
             finding = dataclasses.replace(finding, cpu_ref=None, in_pack=in_pack)
             return Defect(program, finding, "It is right alone, and wrong in its pack.")
         for _ in range(_SHRINKING_ROUNDS):
-            if not (simpler := self._simpler_failure(program, alone.outcome)):
+            if not (simpler := self._simpler_failure(program, alone.outcome, deadline)):
                 break
             program, alone = simpler
-        return Defect(program, alone)
+        return Defect(program, alone, _OUT_OF_TIME if time.monotonic() >= deadline else "")
 
-    def _simpler_failure(self, program: Program, outcome: Outcome) -> tuple[Program, Finding] | None:
-        candidates = simpler_programs(program)[:_TRIED_IN_A_ROUND]
-        if outcome in (Outcome.WRONG_COMPILED, Outcome.IMPRECISE):  # an error would fail the whole pack
+    def _simpler_failure(self, program: Program, outcome: Outcome, deadline: float) -> tuple[Program, Finding] | None:
+        candidates = simpler_programs(program)[:_TRIED_IN_A_ROUND] if time.monotonic() < deadline else []
+        if candidates and outcome in (Outcome.WRONG_COMPILED, Outcome.IMPRECISE):  # an error would fail the whole pack
             packed = self._failures(self._scratch_checker, candidates, list(map(str, range(len(candidates)))))
             candidates = sorted(
                 (each for each, found in packed if found.outcome is outcome), key=lambda each: each.size
             )
-        for candidate in candidates:
+        for candidate in itertools.takewhile(lambda _: time.monotonic() < deadline, candidates):
             if (finding := self._alone(candidate)) and finding.outcome is outcome:
                 return candidate, finding
         return None

@@ -27,6 +27,7 @@ class CompileMonitor:
     """While entered, records which compiled graphs run and their source. Dynamo can silently run eager mode."""
 
     _entered: ClassVar[list[CompileMonitor]] = []  # a graph also reports to monitors that did not compile it
+    before_each_compile: ClassVar[Callable[[], None]] = staticmethod(lambda: None)
 
     def __init__(self) -> None:
         self._graphs: list[_Graph] = []
@@ -40,6 +41,7 @@ class CompileMonitor:
         call_compiler, save_elsewhere = OutputGraph.call_user_compiler, GraphLowering.save_output_code
 
         def compile_graph(output: Any, module: torch.fx.GraphModule, *args: Any, **kwargs: Any) -> Callable[..., Any]:
+            CompileMonitor.before_each_compile()
             if _calls_custom_operator(module):  # the keys of the caches leave out its fake kernel and backward formula
                 self._patches.enter_context(torch._inductor.config.patch(fx_graph_cache=False))
                 self._patches.enter_context(torch._functorch.config.patch(enable_autograd_cache=False))

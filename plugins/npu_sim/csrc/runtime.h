@@ -52,7 +52,8 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
   Stream exchangeStream(Stream s) const override {
     return stream(s.device(), std::exchange(current_stream[resolve(s.device_index())], s.id()));
   }
-  void record(void** event, const Stream&, DeviceIndex, c10::EventFlag) const override {
+  void record(void** event, const Stream& stream, DeviceIndex card, c10::EventFlag) const override {
+    TORCH_CHECK(card == -1 || card == stream.device_index(), "The event was recorded on another device than this stream's");
     if (!*event) *event = new Clock::time_point;
     time_of(*event) = Clock::now();
   }

@@ -1,6 +1,7 @@
 """What the controller must know about a test. It collects nothing itself, so a worker sends it this."""
 
 import functools
+import math
 import shlex
 from pathlib import Path
 from typing import Any
@@ -33,6 +34,7 @@ class ItemInfo(msgspec.Struct, frozen=True, array_like=True):
     operator: str | None
     dtype: str | None
     unverified: bool
+    weight: float = 1  # for --npu-budget
 
     @property
     def is_preflight(self) -> bool:
@@ -91,6 +93,7 @@ def info_of(item: pytest.Item) -> ItemInfo:
             operator=markers.value(item, "npu_operator", str, None),
             dtype=None if dtype is None else dtype_name(dtype),
             unverified=item.get_closest_marker("unverified") is not None,
+            weight=markers.value(item, "npu_weight", _weight, 1),
         )
     return item.stash[_INFO]
 
@@ -106,6 +109,12 @@ def _count(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise ValueError(f"expected a number of cards, 1 or more, but got {text!r}")
     return int(text)
+
+
+def _weight(text: str) -> float:
+    if not 0 < float(text) < math.inf:
+        raise ValueError(f"expected a number above 0, but got {text!r}")
+    return float(text)
 
 
 def _selector(item: pytest.Item) -> str:

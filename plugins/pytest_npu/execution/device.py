@@ -81,6 +81,9 @@ class DeviceContext:
             )
         if not self.devices:
             raise SetupError(f"The {self.target.name} target has no card. --npu-doctor says why.")
+        from npu_conformance.torch_internals.dynamo import CompileMonitor
+
+        CompileMonitor.before_each_compile = self.timer.renew
         _started.append(self)
 
     def attach(self, config: pytest.Config) -> None:

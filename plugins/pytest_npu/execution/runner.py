@@ -139,7 +139,7 @@ class ItemRunner:
         self._subtests, self._notes, self._gaps, self._failures, self.repro = [], [], [], {}, None
         self._gave_up = False
         context.target.take_gaps()  # earlier ones are not this test's
-        context.timer.restart(test.timeout)
+        context.timer.start(test.timeout)
         try:
             reports = run_unreported(item, next_item)
         except BaseException as error:

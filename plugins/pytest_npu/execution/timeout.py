@@ -9,11 +9,26 @@ import pytest
 
 from npu_conformance.errors import TimedOut
 
+_MOST_RENEWALS = 200  # so that a test that compiles in an endless loop still ends
+
 
 class Timer:
     """Enforces no limit. Its subclasses do."""
 
-    def restart(self, seconds: float) -> None:
+    _limit, _renewals_left = 0.0, 0
+
+    def start(self, seconds: float) -> None:
+        """Begin a test. 0 is no limit."""
+        self._limit, self._renewals_left = seconds, _MOST_RENEWALS
+        self._count_down(seconds)
+
+    def renew(self) -> None:
+        """Give the test its whole limit again. On a card one compile may take a minute, and a test may need many."""
+        if self._renewals_left:
+            self._renewals_left -= 1
+            self._count_down(self._limit)
+
+    def _count_down(self, seconds: float) -> None:
         pass
 
     @contextlib.contextmanager
@@ -24,11 +39,12 @@ class Timer:
 class AlarmTimer(Timer):
     """For a run without workers. It can interrupt Python code only, so it cannot stop a hang inside a kernel."""
 
-    def __init__(self) -> None:
-        self._limit = self._left = 0.0
+    _left = 0.0
 
-    def restart(self, seconds: float) -> None:
-        self._limit = self._left = seconds
+    def _count_down(self, seconds: float) -> None:
+        self._left = seconds
+        if signal.getsignal(signal.SIGALRM) == self._raise_timeout:
+            signal.setitimer(signal.ITIMER_REAL, seconds)
 
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:

@@ -13,12 +13,14 @@ from xdist.workermanage import WorkerController as Node
 from npu_conformance.targets.base import EAGER_ONLY
 from npu_reports.outcomes import Outcome
 from npu_reports.utils.text import some_of
+from pytest_npu.collection.item_info import ItemInfo
 from pytest_npu.execution.device import DeviceConfig, too_few_cards
 from pytest_npu.machines.process_monitor import ExitInfo
 from pytest_npu.machines.remote import MachineLost
 from pytest_npu.machines.worker_group import WorkerGroup
 from pytest_npu.scheduling import messages
-from pytest_npu.scheduling.durations import long_tests, recorded_durations
+from pytest_npu.scheduling.budget import Budget
+from pytest_npu.scheduling.durations import Durations, earlier_results
 from pytest_npu.scheduling.work_queue import Job, WorkerKind, WorkQueue
 from pytest_npu.scheduling.worker_state import Phase, RunningTest, WorkerState
 from pytest_npu.session.recorder import ResultRecorder
@@ -70,7 +72,10 @@ class Scheduler:
         self._first_workers = first_workers
         self._groups = list(dict.fromkeys(group for group, _ in first_workers))
         self._backends = [name for name in self._settings.backends if name != EAGER_ONLY]
-        self._durations = recorded_durations(self._settings, len(first_workers))
+        self._durations = Durations(earlier_results(self._settings, len(first_workers)))
+        self._started = now()
+        self._budget: Budget | None = None  # holds the tests that are not yet in the queue
+        self._indices: dict[str, int] = {}
         self._queue = WorkQueue(recorder.preflights.is_pending)
         self._workers: dict[Node, WorkerState] = {}
         self._names = (f"gw{number}" for number in itertools.count())
@@ -146,12 +151,14 @@ class Scheduler:
             self._handle_worker_exit(worker, error=error)
 
     def schedule(self) -> None:
+        self._follow_budget()
         why_blocked = self._recorder.preflights.why_blocked
         for job in self._queue.remove(lambda kind: why_blocked(kind.backend) is not None):
             self._recorder.record_not_run(job.test, why_blocked(job.test.backend) or "")
         for worker in list(self._workers.values()):
             if worker.phase is Phase.IDLE:
                 self._assign_test(worker)
+                self._follow_budget()
             elif worker.phase in (Phase.STARTING, Phase.COLLECTING) and self._nothing_left:
                 self._remove(worker)
         while not self._stopping and (choice := self._most_needed_worker()):
@@ -185,7 +192,7 @@ class Scheduler:
                 running.before_teardown = state
                 worker.last_test |= uses_too_much_memory
                 if not (worker.last_test or self._stopping):
-                    worker.next_job = self._queue.take(worker.kind, worker)
+                    worker.next_job = self._take(worker)
                 self._transport.send(node, messages.NextTest(worker.next_job.index if worker.next_job else None))
             case messages.TestFinished(result, repro, device_lost), RunningTest() as running:
                 running.result, result.host, worker.healthy = result, worker.group.machine.name, not device_lost
@@ -243,21 +250,50 @@ class Scheduler:
 
     def _fill_queue(self) -> None:
         assert self._collected is not None
-        indices = {test.id: index for index, test in enumerate(self._collected.tests)}
+        self._indices = {test.id: index for index, test in enumerate(self._collected.tests)}
         most = max(len(group.machine.cards) for group in self._groups)
-        tests, jobs = self._recorder.start(self._collected.tests, self._collected.collection), []
-        long = long_tests(tests, self._durations, len(self._first_workers))
-        for test in tests:
+        tests = []
+        for test in self._recorder.start(self._collected.tests, self._collected.collection):
             if test.cards > most:
                 self._recorder.record(test, test.result(Outcome.SKIPPED, too_few_cards(test.cards, most)))
             else:
-                jobs.append(Job(indices[test.id], test, test.id in self._store.run.attempts, long.get(test.id, 0)))
-        self._queue.add(jobs)
+                tests.append(test)
+        if self._settings.budget:
+            self._budget = Budget(self._settings.budget, len(self._first_workers), tests, self._durations)
+        else:
+            self._enqueue(tests)
+
+    def _enqueue(self, tests: list[ItemInfo]) -> None:
+        long, attempts = self._durations.long_tests(tests, len(self._first_workers)), self._store.run.attempts
+        self._queue.add(Job(self._indices[test.id], test, test.id in attempts, long.get(test.id, 0)) for test in tests)
+
+    def _take(self, worker: WorkerState) -> Job | None:
+        self._follow_budget()
+        return self._queue.take(worker.kind, worker)
+
+    def _follow_budget(self) -> None:
+        """Refill an empty queue. When the time is over, leave out what has not started, except reruns."""
+        if self._budget is None or self._stopping:
+            return
+        if (elapsed := self._now() - self._started) >= self._settings.budget:
+            left_out = [job.test for job in self._queue.remove_first_attempts()]
+        elif self._queue:
+            return
+        else:
+            left_out, is_blocked = [], self._recorder.preflights.why_blocked
+            for test in [test for test in self._budget.waiting.values() if is_blocked(test.backend)]:
+                self._recorder.record_not_run(self._budget.waiting.pop(test.id), is_blocked(test.backend) or "")
+            if batch := self._budget.next_batch(elapsed, self._store.run.results):
+                self._enqueue(batch)
+                return
+        for test in (*left_out, *self._budget.waiting.values()):
+            self._recorder.record_left_out(test)
+        self._budget.waiting.clear()
 
     def _assign_test(self, worker: WorkerState) -> None:
         if self._stopping or not worker.healthy or worker.group.slots.retired.intersection(worker.cards):
             self._ask_to_exit(worker)
-        elif job := worker.next_job or self._queue.take(worker.kind, worker):
+        elif job := worker.next_job or self._take(worker):
             worker.running, worker.next_job = RunningTest(job), None
             worker.fresh, worker.last_test = False, job.test.fresh
             worker.phase, worker.deadline = Phase.BUSY, self._now() + _STARTING_SECONDS

@@ -48,7 +48,7 @@ class WorkQueue:
         return any(self._queues.values())
 
     def add(self, jobs: Iterable[Job]) -> None:
-        for job in sorted(jobs, key=lambda job: (not job.test.is_preflight, -job.seconds)):
+        for job in sorted(jobs, key=lambda job: (not job.test.is_preflight, -job.seconds, job.index)):
             self._queues[job.kind].append(job)
 
     def put_back(self, job: Job) -> None:
@@ -86,6 +86,11 @@ class WorkQueue:
     def remove(self, unwanted: Callable[[WorkerKind], bool]) -> Iterator[Job]:
         for kind in list(filter(unwanted, self._queues)):
             yield from self._queues.pop(kind)
+
+    def remove_first_attempts(self) -> list[Job]:
+        jobs = list(self.remove(lambda kind: True))
+        self.add(job for job in jobs if job.rerun)
+        return [job for job in jobs if not job.rerun]
 
     def _first_job(self, kind: WorkerKind, worker: object) -> Job | None:
         for job in self._queues[kind]:

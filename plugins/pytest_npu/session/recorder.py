@@ -8,7 +8,7 @@ import pytest
 from npu_reports.errors import ReportError
 from npu_reports.expectations.matching import is_judged_by, load_expectations
 from npu_reports.outcomes import Outcome
-from npu_reports.records import PREFLIGHT_SUITE, Collection, Result, Run, RunInfo
+from npu_reports.records import LEFT_OUT, PREFLIGHT_SUITE, Collection, Result, Run, RunInfo
 from npu_reports.verdict import ALL_SKIPPED, actual_outcome
 from pytest_npu.collection.item_info import ItemInfo
 from pytest_npu.execution.result_builder import collection_result
@@ -42,7 +42,7 @@ class ResultRecorder:
             raise pytest.UsageError(str(error)) from error
         if junit_copy:
             require_writable(junit_copy.parent, "--junitxml")
-        folder = ReportFolder(settings.report)
+        folder = ReportFolder(settings.report, bool(settings.budget))
         config.add_cleanup(folder.release)
         earlier = resume.run_to_resume(folder.journal, info) if settings.resume else None
         self.store = RunStore(folder, earlier or Run(info), resumed=earlier is not None)
@@ -105,11 +105,14 @@ class ResultRecorder:
         result = self._expectations.judge(result)
         result.rerun = rerun_command(test, self._settings, self.store.run.info, self._config.invocation_params.dir)
         self.store.add(result)
-        if result.outcome is not Outcome.NOT_RUN:  # there may be thousands with one reason, so the summary counts them
+        if not result.was_not_reached:  # there may be thousands with one reason, so the summary counts them
             pytest_reports.log(self._config, reports or pytest_reports.blank_reports(test, result.duration), result)
 
     def record_not_run(self, test: ItemInfo, reason: str) -> None:
         self.record(test, test.result(Outcome.NOT_RUN, reason))
+
+    def record_left_out(self, test: ItemInfo) -> None:
+        self.record(test, test.result(Outcome.SKIPPED, LEFT_OUT))
 
     def close(self, interruption: str, final_problems: Callable[[], list[str]]) -> None:
         """Record every test that is left as `not-run`, and write the reports."""

@@ -21,9 +21,9 @@ WHOLE = "whole"  # the subfolder that keeps a report while later runs select few
 
 
 class ReportFolder:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, has_budget: bool = False) -> None:
         """Fails now, not after hours of tests, if the folder cannot be used. Changes nothing in it."""
-        self.path = path
+        self.path, self._has_budget = path, has_budget
         self.journal = path / folder.JOURNAL
         require_writable(path, "--npu-report")
         # The folder itself is locked. filelock would add a file to it, which CI systems then publish.
@@ -74,13 +74,14 @@ class ReportFolder:
             kept = self.journal.rename(next(name for name in names if not name.exists()))
             run.notices.append(f"The journal of an earlier, unfinished run was kept as {kept}.")
             return True
-        size, in_whole = len(earlier.selected) if earlier and earlier.finished else 0, _readable_run(whole)
-        if in_whole and len(in_whole.selected) <= max(size, len(run.selected)):
+        size = len(earlier.selected) if earlier and earlier.finished and not earlier.is_partial else 0
+        planned, in_whole = 0 if self._has_budget else len(run.selected), _readable_run(whole)
+        if in_whole and len(in_whole.selected) <= max(size, planned):
             _remove(whole, _report_files(whole))
-        if size > len(run.selected) and not (whole / folder.JOURNAL).exists():
+        if size > planned and not (whole / folder.JOURNAL).exists():
             for path in _report_files(self.path):
                 os.renames(path, whole / path.relative_to(self.path))
-            run.notices.append(f"The earlier run had more tests, so its report was kept in {whole}.")
+            run.notices.append(f"This run may have fewer tests than the earlier one, whose report was kept in {whole}.")
         return False
 
 

@@ -7,7 +7,6 @@ import pytest
 
 from npu_reports.errors import ReportError
 from npu_reports.journal import read_journal
-from npu_reports.outcomes import Outcome
 from npu_reports.records import Collection, Run, RunInfo
 from npu_reports.utils.text import some_of
 from npu_reports.verdict import ALL_SKIPPED
@@ -25,7 +24,7 @@ def run_to_resume(journal: Path, info: RunInfo) -> Run | None:
         raise pytest.UsageError(f"--npu-resume: {journal} is from another configuration: {'; '.join(changed)}.")
     if not earlier.selected:
         return None
-    results = {test: each for test, each in earlier.results.items() if each.outcome is not Outcome.NOT_RUN}
+    results = {test: each for test, each in earlier.results.items() if not each.was_not_reached}
     problems = [text for text in earlier.problems if text != ALL_SKIPPED]  # that one is decided again at the end
     return dataclasses.replace(earlier, results=results, problems=problems, notices=[], finished=False)
 

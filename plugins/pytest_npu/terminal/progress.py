@@ -29,6 +29,8 @@ class Progress:
         failures = sum(result.outcome.fails_run for result in results) + len(run.attempts)
         ran = sum(result.outcome is not Outcome.NOT_RUN for result in results) - len(self._store.earlier_results)
         left = (len(run.selected) - len(results)) * (now - self._started) / ran if ran else None
+        if left and (budget := npu_settings(self._config).budget):
+            left = min(left, max(budget - (now - self._started), 0))
         remaining = "time remaining unknown" if left is None else f"about {_duration(left)} remaining"
         terminal.write_line(
             f"\nnpu: {len(results)} of {len(run.selected)} done, {failures} failing so far, {remaining}"

@@ -15,6 +15,7 @@ from npu_reports.analysis.traits import traits_of
 from npu_reports.outcomes import Outcome
 from npu_reports.records import MEMORY_NEEDED, PREFLIGHT_SUITE, Result
 from npu_reports.utils.text import counted, one_line, some_of
+from npu_reports.verdict import PARTIAL
 from pytest_npu.pytest_internals import extend_last_line
 from pytest_npu.session.store import RunStore
 
@@ -93,7 +94,9 @@ class Summary:
             ("RUN FAILED (see above)", run.problems),
         ]
         stand_in = [(f"{run.info.stand_in_label} npu", False)] if run.info.simulated else []
-        return [(text, True) for text, shown in words if shown] + stand_in
+        left_out = sum(result.is_left_out for result in run.results.values())
+        partial = [(f"{PARTIAL}: {left_out} left out", False)] if left_out else []
+        return [(text, True) for text, shown in words if shown] + partial + stand_in
 
 
 def _table(results: list[Result]) -> Iterator[str]:

@@ -37,18 +37,18 @@ class _ControllerTimer(Timer):
         self._send = send
         self._deadline: float | None = None
 
-    def restart(self, seconds: float) -> None:
+    def _count_down(self, seconds: float) -> None:
         self._deadline = time.monotonic() + seconds if seconds else None
         self._send(messages.TimerRestarted(seconds))
 
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:
         left = max(self._deadline - time.monotonic(), 0.001) if self._deadline else 0
-        self.restart(0)
+        self._count_down(0)
         try:
             yield
         finally:
-            self.restart(left)
+            self._count_down(left)
 
 
 class Worker:

@@ -1,16 +1,30 @@
 """What a passing run does not show. The terminal and the page both say it."""
 
+from collections import Counter
 from collections.abc import Collection
 
 from npu_reports.outcomes import Outcome
 from npu_reports.records import FALLBACK_KERNELS, Result
 from npu_reports.utils.text import counted
+from npu_reports.verdict import PARTIAL
 
 SILENT = (Outcome.WRONG_EAGER, Outcome.WRONG_COMPILED)
 
 
 def caveats(results: Collection[Result]) -> list[str]:
-    return list(filter(None, (_known_defects(results), _fallback_kernels(results))))
+    return list(filter(None, (_left_out(results), _known_defects(results), _fallback_kernels(results))))
+
+
+def _left_out(results: Collection[Result]) -> str:
+    left_out = Counter(result.suite or "other" for result in results if result.is_left_out)
+    if not left_out:
+        return ""
+    selected = Counter(result.suite or "other" for result in results)
+    suites = ", ".join(f"{suite} {count:,} of {selected[suite]:,}" for suite, count in left_out.most_common())
+    return (
+        f"{PARTIAL} run: --npu-budget left out {left_out.total():,} of {counted(len(results), 'test')} ({suites}). "
+        "--npu-resume runs them"
+    )
 
 
 def _known_defects(results: Collection[Result]) -> str:

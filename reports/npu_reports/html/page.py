@@ -29,7 +29,7 @@ def render_page(run: Run) -> bytes:
     verdict = "Failed" if run.failed else "Passed"
     data = json.dumps(page_data(run), check_circular=False, separators=(",", ":"))
     page = Template(_asset("page.html")).substitute(
-        title=html.escape(f"{verdict}: {title_of(run.info)}"),
+        title=html.escape(f"{verdict}: {title_of(run.info, run.is_partial)}"),
         style=_asset("page.css"),
         script="\n".join(_asset(f"{name}.js") for name in _SCRIPTS),
         tone="bad" if run.failed else "good",

@@ -58,7 +58,7 @@ def render_junit(run: Run, *, attachment_prefix: str = "", case_properties: bool
 
 
 def _document(run: Run, limits: _Limits, attachment_prefix: str, case_properties: bool) -> bytes:
-    title = title_of(run.info)
+    title = title_of(run.info, run.is_partial)
     tests = TestSuite(title)
     tests.append(_properties(_run_properties(run, attachment_prefix)))
     tests.extend([_case(result, limits, attachment_prefix, case_properties) for result in run.results.values()])

@@ -26,6 +26,7 @@ _SMOKE_FORWARD_ONLY = """
     nn.functional.max_pool2d nn.functional.cross_entropy
 """.split()  # noqa: SIM905
 _SMOKE = {*_SMOKE_WITH_GRADIENTS, *_SMOKE_FORWARD_ONLY}
+_OFTEN_CALLED = pytest.mark.npu_weight(4)
 _SMOKE_EAGER_DTYPES = (*dtypes.FLOATS, "int64", "int32", "bool")
 _SMOKE_COMPILED_DTYPES = {
     "add": "int32",
@@ -66,7 +67,7 @@ def parametrize_operators(metafunc: pytest.Metafunc) -> None:
             continue
         if subject is Subject.WITHOUT_GRAD and settings.level != "full" and op.name not in _SMOKE:
             continue
-        marks = [pytest.mark.npu_operator(op.name)]
+        marks = [pytest.mark.npu_operator(op.name), *([_OFTEN_CALLED] if op.name in _SMOKE else [])]
         taken = op.dtypes(gradients=subject in (Subject.GRADIENTS, Subject.OTHER_GRADIENTS))
         taken &= set(dtypes.FLOATS if subject in (Subject.NONFINITE, Subject.TINY) else dtypes.ALL)
         wanted = settings.dtypes or _dtypes(op, settings.level, subject, compiled, taken)

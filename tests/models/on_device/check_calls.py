@@ -167,3 +167,15 @@ def test_a_custom_operator(npu_compare_calls, npu_checker):
     check = npu_compare_calls.using(references={double: lambda x: x * 2})
     assert "check_calls.double(" in failure_of(check, double, torch.rand(8)).summary
     assert "never called check_calls::double" in failure_of(check, torch.sin, torch.rand(8)).summary
+
+
+@pytest.mark.parametrize(("a", "b"), [((32, 16), (2, 16, 8)), ((2, 8, 16), (16, 32)), ((8, 32), (32, 16))])
+def test_a_grouped_product_has_a_reference_in_float64(npu_compare_calls, a, b):
+    def product(a, b, ends):
+        return torch._grouped_mm(a, b, ends)
+
+    arguments = torch.randn(a).bfloat16(), torch.randn(b).bfloat16(), torch.tensor([8, 32], dtype=torch.int32)
+    with one_ulp_off("_grouped_mm"):
+        assert npu_compare_calls(product, *arguments).not_judged == {}
+    with scaled("_grouped_mm"):
+        assert "aten._grouped_mm" in failure_of(npu_compare_calls, product, *arguments).summary

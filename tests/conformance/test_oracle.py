@@ -265,3 +265,8 @@ def test_a_destination_that_the_cpu_leaves_as_it_was_may_get_the_more_exact_valu
         out.copy_((1 + x.double()) - 1)
 
     assert verdict(exact, cancelled, torch.tensor([2.0**-30]), torch.zeros(1)) == "pass"
+
+
+def test_a_gradient_that_is_zeros_without_storage(verdict):
+    x = torch.randn(5, requires_grad=True)
+    assert verdict(lambda x: x.sgn() * 1.0000001, torch.sgn, x) == "pass"

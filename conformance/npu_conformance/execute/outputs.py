@@ -13,6 +13,7 @@ from npu_conformance.cases import Case, argument_state, tensors_among
 from npu_conformance.errors import CheckFailed
 from npu_conformance.execute.inputs import CPU, Placement, place_arguments, storage_identity, whole_storage
 from npu_conformance.torch_internals.eager import version_of
+from npu_conformance.torch_internals.lazy_tensors import is_zeros_without_storage
 from npu_conformance.utils.state import NUMBERS, holds_tensors, is_object, named_state
 from npu_conformance.utils.trees import map_leaves, named_leaves
 from npu_reports.outcomes import Outcome
@@ -231,5 +232,5 @@ def significant_strides(tensor: torch.Tensor) -> tuple[int | None, ...]:
 def _to_cpu(value: Any, copy: bool = True) -> Any:
     if not isinstance(value, torch.Tensor):
         return value
-    value = value.detach().to(CPU, copy=copy)
+    value = value.detach().to(CPU, copy=copy or is_zeros_without_storage(value))
     return value.resolve_conj().resolve_neg() if value.layout == torch.strided else value.to_dense()

@@ -15,3 +15,7 @@ VIEWS: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
 def zeros_without_storage(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> torch.Tensor:
     """What forward-mode autograd uses for an absent tangent."""
     return torch._efficientzerotensor(shape, dtype=dtype, device=device)
+
+
+def is_zeros_without_storage(tensor: torch.Tensor) -> bool:
+    return tensor._is_zerotensor()

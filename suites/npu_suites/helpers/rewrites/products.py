@@ -3,6 +3,7 @@
 from npu_suites.helpers.rewrites.rewrite import Rewrite
 
 _BY_HEAD = "f, g, h = (each.permute(0, 2, 1, 3) for each in (q, k, v))"
+_SCALE, _SAFE_SOFTMAX = "torch.ops.aten.mul.Scalar", "torch.ops.aten._safe_softmax"
 _PADDING = "hidden = (keep == 0).view(2, 1, 1, 4).expand(2, 4, 4, 4)"
 _LOWEST = "torch.full((), torch.finfo(q.dtype).min, dtype=q.dtype, device=q.device)"
 _CAUSAL = "torch.ones(1, 1, 4, 4, dtype=torch.bool, device=q.device).tril()"
@@ -50,6 +51,16 @@ torch.bmm(a.view(8, 4, 4).softmax(-1), v.view(8, 4, 16)).view(2, 4, 4, 16)
         {_BY_HEAD}; {_PADDING}; a = {{f @ g.transpose(-2, -1) / 4|(f / 4) @ g.transpose(-2, -1)}}; \
 a.masked_fill(hidden, torch.full((), {{-torch.inf|-2.0}}, device=q.device)).softmax(-1) @ h
         {_BY_HEAD}; a = torch.where({_CAUSAL}, f @ g.transpose(-2, -1) / {_FOUR}, {_LOWEST}); a.softmax(-1) @ h, g, h
+        """,
+        nonfinite=False,
+        integers=False,
+    ),
+    Rewrite(
+        "decomposed_attention",  # as the math kernel of scaled_dot_product_attention leaves it
+        # Flat, because `attention_by_head` already checks the strides of fused attention.
+        f"{_BY_HEAD}; a = {_SCALE}(f, 0.5) @ {_SCALE}(g.mT, 0.5); ({_SAFE_SOFTMAX}(a, -1) @ h).flatten()",
+        f"""
+        {_BY_HEAD}; a = {_SCALE}(f, 0.5) @ {_SCALE}(g.mT, {{0.5|0.25}}) + bias; ({_SAFE_SOFTMAX}(a, -1) @ h).flatten()
         """,
         nonfinite=False,
         integers=False,

@@ -1,4 +1,4 @@
-"""Which level catches each fault of the simulator's catalogue: python benchmarks/faults.py [FAULT...] [--pack N]
+"""Which level catches each fault of the simulator's catalogue: python benchmarks/faults.py [FAULT...] [options]
 
 A whole level for each fault would take days, so a fault meets only the tests of its operator or subject. A level
 catches at least what is printed. Each test that caught a fault must then pass without it.
@@ -118,12 +118,13 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("faults", nargs="*", metavar="FAULT", default=[f for f in CATALOGUE if f not in NOT_A_DEFECT])
     parser.add_argument("--pack", type=int, help="passed on as --npu-pack")
+    parser.add_argument("--level", choices=("smoke", "standard"), help="try only this one")
     given = parser.parse_args()
     if unknown := set(given.faults) - set(CATALOGUE):
         parser.error(f"unknown faults: {', '.join(sorted(unknown))}")
     options = [f"--npu-pack={given.pack}"] if given.pack else []
     found = {}
-    for level in ("smoke", "standard"):
+    for level in [given.level] if given.level else ("smoke", "standard"):
         left = [fault for fault in given.faults if fault not in found]
         sharing = [fault for fault in left if fault not in ALONE.split()]
         caught = together(sharing, level, options) if sharing else {}

@@ -47,13 +47,11 @@ def test_a_test_that_cannot_end_in_time_is_not_started():
     assert chosen([slow, quick], 10, [Result(slow.id, Outcome.PASS, 11)]) == [quick]
 
 
-def test_slow_compiles_shift_the_time_to_eager_tests():
+@pytest.mark.parametrize("factor", [1, 10])
+def test_eager_mode_and_the_backend_share_the_time_however_slow_a_compile_is(factor):
     tests = [item(f"f{n % 10}", f"op{n // 10}", "f32", backend) for n in range(5000) for backend in (None, "ascendc")]
-
-    def eager_tests(factor):
-        return sum(not test.backend for test in chosen(tests, 600, slowness=lambda test: factor if test.backend else 1))
-
-    assert eager_tests(10) >= 0.9 * eager_tests(1) > 1000
+    started = chosen(tests, 600, slowness=lambda test: factor if test.backend else 1)
+    assert 0.4 < sum(2 * factor for test in started if test.backend) / 600 < 0.6
 
 
 SOURCE = """

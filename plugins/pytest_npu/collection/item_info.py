@@ -93,7 +93,7 @@ def info_of(item: pytest.Item) -> ItemInfo:
             operator=markers.value(item, "npu_operator", str, None),
             dtype=None if dtype is None else dtype_name(dtype),
             unverified=item.get_closest_marker("unverified") is not None,
-            weight=markers.value(item, "npu_weight", _weight, 1),
+            weight=markers.value(item, "npu_weight", _weight, 1.0),
         )
     return item.stash[_INFO]
 

@@ -3,7 +3,7 @@
 import heapq
 import math
 import zlib
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Mapping
 
 from npu_reports.outcomes import Outcome
@@ -14,6 +14,8 @@ from pytest_npu.scheduling.durations import Durations
 _SMALLEST_BATCH = 0.03  # of the budget. Small, so that wrong estimates cost little
 _SECONDS_AROUND_A_TEST = 0.01
 _SECONDS_TO_START_A_WORKER = 5
+
+_Rank = tuple[float, int, str]
 
 
 def features(test: ItemInfo) -> list[Hashable]:
@@ -31,6 +33,8 @@ class Budget:
 
     A test's value is the sum over its features. A feature counts half as much each time that the number of chosen
     tests with it has doubled. Tests are chosen by value for each second, after those that failed in the earlier run.
+    Eager mode and each backend get equal time, or the slow compiled tests would never be chosen.
+
     Within a batch they keep their order, because neighbours share fixtures and kinds of worker. The times that this
     run has measured correct the estimates for the next batch, because a card may compile ten times slower.
     """
@@ -49,33 +53,45 @@ class Budget:
         self._first_batch_at = min(self._first_batch_at, elapsed)
         room = self._workers * max(min(elapsed - self._first_batch_at, left / 2), self._seconds * _SMALLEST_BATCH)
         costs = {test.id: self._cost(test) * slowness[bool(test.backend)] for test in self.waiting.values()}
-        fitting = [test for test in self.waiting.values() if costs[test.id] <= left or test.is_preflight]
-        failed = [test for test in fitting if self._has_failed(test)]
-        candidates = [test for test in fitting if test.is_preflight or not failed] + failed
-        ranks = [self._rank(test, costs[test.id]) for test in dict.fromkeys(candidates)]
-        heapq.heapify(ranks)
-        batch = []
-        while ranks and room > 0:
-            test = self.waiting[(stored := heapq.heappop(ranks))[-1]]
+        batch = [self._choose(test) for test in list(self.waiting.values()) if test.is_preflight]
+        fitting = [test for test in self.waiting.values() if costs[test.id] <= left]
+        heaps: dict[str | None, list[_Rank]] = defaultdict(list)
+        for test in list(filter(self._has_failed, fitting)) or fitting:
+            heapq.heappush(heaps[test.backend], self._rank(test, costs[test.id]))
+        spent = self._spent(results)
+        while room > 0 and (backends := [backend for backend, heap in heaps.items() if heap]):
+            heap = heaps[min(backends, key=spent.__getitem__)]
+            test = self.waiting[(stored := heapq.heappop(heap))[-1]]
             if (rank := self._rank(test, costs[test.id])) != stored:  # a value only falls, so most need no update
-                heapq.heappush(ranks, rank)
+                heapq.heappush(heap, rank)
                 continue
-            batch.append(self.waiting.pop(test.id))
-            self._uses.update(self._features[test.id])
-            room -= 0 if test.is_preflight else costs[test.id]
-        self._chosen += batch
+            batch.append(self._choose(test))
+            room -= costs[test.id]
+            spent[test.backend] += costs[test.id]
         return batch
 
-    def _rank(self, test: ItemInfo, cost: float) -> tuple[bool, float, int, str]:
+    def _choose(self, test: ItemInfo) -> ItemInfo:
+        self._chosen.append(self.waiting.pop(test.id))
+        self._uses.update(self._features[test.id])
+        return test
+
+    def _rank(self, test: ItemInfo, cost: float) -> _Rank:
         """Lowest first. The hash spreads equal tests over the alphabet."""
         value = test.weight * sum(0.5 ** self._uses[each].bit_length() for each in self._features[test.id])
-        return not test.is_preflight, -value / cost, zlib.crc32(ascii(test.id).encode()), test.id
+        return -value / cost, zlib.crc32(ascii(test.id).encode()), test.id
 
     def _has_failed(self, test: ItemInfo) -> bool:
         return test.id in self._durations.earlier and self._durations.earlier[test.id].outcome.fails_run
 
     def _cost(self, test: ItemInfo) -> float:
         return self._durations.expected(test) + (_SECONDS_TO_START_A_WORKER if test.fresh else _SECONDS_AROUND_A_TEST)
+
+    def _spent(self, results: Mapping[str, Result]) -> defaultdict[str | None, float]:
+        """The seconds that each backend has had."""
+        spent: defaultdict[str | None, float] = defaultdict(float)
+        for test in self._chosen:
+            spent[test.backend] += results[test.id].duration if test.id in results else self._cost(test)
+        return spent
 
     def _slowness(self, results: Mapping[str, Result]) -> dict[bool, float]:
         """Measured over expected time, for compiled tests and for the others."""

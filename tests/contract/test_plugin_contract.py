@@ -264,7 +264,9 @@ def test_cann_not_sourced_is_diagnosed_and_never_simulated(run_pytest, option):
 
 def test_the_ops_suite(run_pytest):
     operators = ("tanh", "amax", "addmm")
-    selection = ["--pyargs", "npu_suites", "-m", "ops", "-k", " or ".join(operators), "--npu-dtype=float32"]
+    # Only CANN can refuse some bad calls of amax. The `emulator` target leaves those out, and `ascend` cannot know.
+    names = f"({' or '.join(operators)}) and not (amax and test_eager_errors)"
+    selection = ["--pyargs", "npu_suites", "-m", "ops", "-k", names, "--npu-dtype=float32"]
     finished = run_pytest("", "--npu-target=ascend", "--npu-backend=aot_eager", *selection, TASK_QUEUE_ENABLE="1")
     assert finished.status == 0, finished.output
     compiled = [result for result in finished.results.values() if result.backend and result.outcome == Outcome.PASS]

@@ -60,14 +60,13 @@ class _Parser:
     def __call__(self, line: str) -> CallEntry | None:
         if self._header:
             return msgspec.json.decode(line, type=CallEntry)
+        expected = f"expected the header that record_calls writes, or {pytorch_logs.HEADING!r} of PyTorch's logs"
         try:
             self._header = msgspec.json.decode(line, type=Header)
-        except msgspec.DecodeError:
-            self._header = None
-        if not self._header or self._header.format != FORMAT:
-            raise ValueError(
-                f"expected the header that record_calls writes, or {pytorch_logs.HEADING!r} of PyTorch's logs"
-            )
+        except msgspec.DecodeError as error:
+            raise ValueError(f"{expected}: {error}") from None
+        if self._header.format != FORMAT:
+            raise ValueError(f"{expected}: its format is {self._header.format!r}")
         if not 1 <= self._header.version <= VERSION:
             raise ValueError(
                 f"the file has version {self._header.version}, and this pytest-npu reads up to {VERSION}. Upgrade it"

@@ -244,6 +244,18 @@ def branching(x):
     return torch.cond(x.sum() > 0, torch.tanh, lambda each: each * 3, (x,))
 
 
+@pytest.mark.filterwarnings("ignore:flex_attention called without torch.compile")
+def test_a_function_that_turns_dynamo_on_in_eager_mode_has_a_reference(backend_that):
+    from torch.nn.attention.flex_attention import flex_attention
+
+    def attention(x):
+        return flex_attention(x, x, x, score_mod=lambda score, batch, head, row, column: score + (row - column))
+
+    x = torch.randn(1, 2, 8, 16)
+    Compare(backend_that(faithful)).using(reference=attention)(attention, x)
+    assert failure_of(Compare(backend_that(off_by_one)), attention, x).outcome == "wrong-compiled"
+
+
 def test_control_flow_has_a_reference(backend_that):
     for sign in (1, -1, 1):
         Compare(backend_that(faithful))(branching, sign * torch.rand(5))

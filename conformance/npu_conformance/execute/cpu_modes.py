@@ -10,8 +10,7 @@ from torch.overrides import TorchFunctionMode
 from npu_conformance.errors import CheckFailed
 from npu_conformance.execute.inputs import CPU, WIDER
 from npu_conformance.torch_internals.custom_operators import CustomCall, is_custom
-from npu_conformance.torch_internals.dynamo import without_compiling
-from npu_conformance.torch_internals.eager import EagerDispatchMode, mkldnn_disabled
+from npu_conformance.torch_internals.eager import EagerDispatchMode, mkldnn_disabled, without_compiling
 from npu_conformance.utils.state import holds_tensors
 from npu_conformance.utils.trees import map_leaves
 from npu_reports.outcomes import Outcome

@@ -77,7 +77,10 @@ class CpuReference:
         self.elements = {key: value.numel() for key, value in result.values.items()}
         self.positions: dict[ValueKey, torch.Tensor] = {}  # of the tensors that are sampled
         self.share_unchanged_inputs(result)
-        self._reference.values.update({key: result.values[key] for key in self.unchanged_inputs})
+        for key in self.unchanged_inputs:  # frees the wide copies. A destination may change only in the wide run
+            wide = self._reference.values.get(key)
+            if wide is None or same_values(result.values[key].to(wide.dtype), wide):
+                self._reference.values[key] = result.values[key]
 
     def share_unchanged_inputs(self, outputs: Outputs) -> None:
         """Frees the run's copy of each argument that it has not changed. In a model these are all the weights."""

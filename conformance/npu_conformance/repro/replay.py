@@ -80,7 +80,7 @@ def import_operators(files: dict[str, list[list[str]]]) -> None:
         errors = []
         for folder, module in modules:
             if not hasattr(getattr(torch.ops, namespace), name):
-                sys.path.append(folder)
+                sys.path.insert(0, folder)  # an installed package may have the same name
                 try:
                     importlib.import_module(module)
                 except ImportError as error:

@@ -118,11 +118,6 @@ def why_not_compiled(error: BaseException) -> str | None:
     return "no compiled graph ran: " + _why_no_graph() if "found no compiled frames" in str(error) else None
 
 
-def without_compiling() -> contextlib.AbstractContextManager[Any]:
-    """Control flow such as `torch.cond` calls `torch.compile` in eager mode too, which would trace our own modes."""
-    return torch.compiler.set_stance("force_eager") if "torch._dynamo" in sys.modules else contextlib.nullcontext()
-
-
 def forget_compiled_code() -> None:
     """Free all compiled functions of this process, and the device memory that they hold."""
     if "torch._dynamo" in sys.modules:

@@ -1,20 +1,45 @@
 """Private names of eager mode: the dispatcher, global switches and PyTorch's test databases."""
 
+from __future__ import annotations
+
 import contextlib
+import sys
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
 OPERATOR_TYPES = (torch._ops.OpOverload, torch._ops.OpOverloadPacket)
 FUNCTION_MODULES = (torch, torch.nn.functional, torch._C._nn, torch._C)
+
+
+def without_compiling() -> contextlib.AbstractContextManager[Any]:
+    """`torch.cond` and `flex_attention` call `torch.compile` in eager mode too, which fails under a mode of ours."""
+    return torch.compiler.set_stance("force_eager") if "torch._dynamo" in sys.modules else contextlib.nullcontext()
 
 
 class EagerDispatchMode(TorchDispatchMode):
     """Passes each operator to `call`. Control flow such as `torch.cond` runs as it is, with all that it contains."""
 
     supports_higher_order_operators = True
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._stances: list[contextlib.ExitStack] = []  # a handler may enter its mode again
+
+    def __enter__(self) -> Self:
+        self._stances.append(contextlib.ExitStack())
+        self._stances[-1].enter_context(without_compiling())
+        super().__enter__()  # type: ignore[no-untyped-call]
+        return self
+
+    def __exit__(self, *error: Any) -> None:
+        with self._stances.pop():
+            super().__exit__(*error)  # type: ignore[no-untyped-call]
 
     def __torch_dispatch__(
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None

@@ -116,6 +116,7 @@ SHAPE_HANDLING = _with_text(
     '"enable_shape_handling"',
     "2.7.1 2.8.0.post5 2.9.0.post4 2.9.1 2.10.0.post6 2.11.0.post3 2.12.0.post3",
 )
+FLEX_AUTOCAST = Feature("autocast for flex_attention", lambda wheel: bool(wheel.source("utils/patch_flexattention.py")))
 DETERMINISTIC_LEVELS = _with_text("deterministic level", "npu/__init__.py", "def set_deterministic_level", _EARLIEST)
 DETERMINISTIC_GUARD = _with_text("deterministic guard", "dynamo/_deterministic_guard.py", "def ", _BEFORE_LAZY)
 COMPATIBLE_KERNELS = _with_text("switch to compatible kernels", "npu/__init__.py", "USE_COMPATIBLE_IMPL", _EARLIEST)

@@ -10,10 +10,11 @@ import pytest
 import torch
 from torch import Tensor
 
-from npu_conformance import CPU, CheckFailed, Outcome, map_leaves
+from npu_conformance import CPU, CheckFailed, Outcome, Target, features, map_leaves
 from npu_suites.helpers.api import namespace
 from npu_suites.helpers.api.namespace import require_parameter, require_torch_npu
 from npu_suites.helpers.compiled_training.steps import by_name
+from npu_suites.helpers.graphs.exact import Numbers, on_host
 from npu_suites.helpers.levels import standard
 
 pytestmark = [pytest.mark.api, standard, pytest.mark.filterwarnings("ignore::FutureWarning")]
@@ -219,3 +220,17 @@ def test_the_check_for_overflow_reads_the_values(npu: Any, npu_device: torch.dev
         npu.get_npu_overflow_flag()
     with pytest.warns(UserWarning):
         npu.clear_npu_overflow_flag()
+
+
+@pytest.mark.npu_dtypes("float16", "bfloat16")
+@pytest.mark.filterwarnings("ignore:flex_attention called without torch.compile")
+def test_flex_attention_is_cast(npu_target: Target, npu_device: torch.device, npu_dtype: torch.dtype) -> None:
+    """As `scaled_dot_product_attention` does."""
+    features.require(npu_target, features.FLEX_AUTOCAST)
+    from torch.nn.attention.flex_attention import flex_attention  # it loads Dynamo
+
+    attend = partial(flex_attention, score_mod=lambda score, batch, head, row, column: score + (row - column))
+    operands = Numbers(npu_device)(3, 1, 2, 8, 16) - 3
+    with torch.autocast(npu_device.type, npu_dtype):
+        automatic = attend(*operands)
+    torch.testing.assert_close(on_host(automatic), on_host(attend(*operands.to(npu_dtype))))

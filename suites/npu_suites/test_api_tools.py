@@ -11,6 +11,7 @@ import pytest
 import torch
 from torch import nn
 
+from npu_conformance import Target, run_fresh
 from npu_suites.helpers.api import namespace
 from npu_suites.helpers.api.namespace import attribute, require_torch_npu, wheel_version
 from npu_suites.helpers.api.new_process import in_new_process
@@ -125,6 +126,29 @@ def test_the_check_for_silent_errors_changes_no_gradient(npu_device: torch.devic
     assert train(npu_device) == train(torch.device("cpu"))
 
 
+BAD_LIMITS = [
+    "cooldown:0",
+    "strikes_num:x",
+    "strikes_window:0",
+    "checksum_cooldown:0",
+    "upper_thresh1:2",
+    "upper_thresh2:2",
+]
+
+
+def test_the_check_for_silent_errors_names_each_bad_limit(npu_target: Target) -> None:
+    source = """
+import warnings
+with warnings.catch_warnings(record=True) as caught:
+    warnings.simplefilter("always")
+    import torch, torch_npu
+answer(" ".join(str(each.message) for each in caught))
+"""
+    variables = {"NPU_ASD_CONFIG": ",".join(["enable:true", *BAD_LIMITS])}
+    said = run_fresh(npu_target, source, environment=variables, imports=False)
+    assert [each for each in BAD_LIMITS if f"NPU_ASD_CONFIG-{each.partition(':')[0]} is invalid" not in said] == []
+
+
 @in_new_process()
 def test_counting_operations(npu_device: torch.device) -> None:
     """The second count includes what ran during a pause."""
@@ -174,6 +198,18 @@ def test_thread_affinity(npu: Any) -> None:
     for wrong in ([1, 0], [-1, 0], [0], "0-1", []):
         with pytest.raises(ValueError, match="core range"):
             utility("set_thread_affinity")(wrong)
+
+
+def test_an_extension_is_told_where_headers_and_libraries_are() -> None:
+    pytest.importorskip("setuptools")
+    make = importlib.import_module("torch_npu.utils.cpp_extension").NpuExtension
+    extension = make("ours", ["ours.cpp"], include_dirs=["own"], libraries=["own"])
+    assert (extension.include_dirs[0], extension.libraries[0]) == ("own", "own")
+    for folders, names in (
+        (extension.include_dirs, ["torch/extension.h", "torch_npu/csrc/core/npu/NPUStream.h"]),
+        (extension.library_dirs, [f"lib{name}.so" for name in extension.libraries[1:]]),
+    ):
+        assert [name for name in names if not any(Path(folder, name).exists() for folder in folders)] == []
 
 
 @in_new_process()

@@ -48,6 +48,13 @@ def test_same_answer_as_stock_pytorch(npu_target: Target, probe: str) -> None:
     require_same_answer(found, expected, "after `import torch_npu`")
 
 
+def test_variables_read_the_same_while_logs_are_on(npu_target: Target) -> None:
+    """torch_npu then replaces `os.getenv` and `os.environ.get`, to log what is read."""
+    probe = "settings.reading_variables"
+    stock, patched = (run_probes(npu_target, imports, [[probe]], TORCH_LOGS="dynamo") for imports in (STOCK, PATCHED))
+    require_same_answer(answer_of(patched, probe, "with torch_npu"), stock_answer(stock, probe), "with torch_npu")
+
+
 @pytest.mark.parametrize("probe", probes_in(cuda_programs))
 def test_transfer_to_npu(npu_target: Target, probe: str) -> None:
     """A program for CUDA then does what the same program for the NPU does without it."""

@@ -41,7 +41,8 @@ Put these lines before each program. It raises or crashes while its defect is th
 ```python
 {preamble}```
 
-For a compile backend, set `TORCHINDUCTOR_NPU_BACKEND` to its name, which is `default` for `triton`. With pytest-npu:
+For a compile backend, set `TORCHINDUCTOR_NPU_BACKEND` to its name, which is `default` for `triton`. If a defect names a
+chip, give the emulator such a one, as in `--chip Ascend950PR_9579`. With pytest-npu:
 
 ```sh
 python -m npu_emulator --backend ascendc -- python program.py                           # one program, with no card

@@ -9,16 +9,21 @@ BACKENDS = ("ascendc", "triton", "triton_experimental")
 FOR_ANY_DEVICE = [defect for defect in shipped_defects() if "npu" not in defect.program]
 
 
-def test_each_program_fails_as_it_is_listed(lab):
-    selection = ("--pyargs", "npu_suites.test_defects", "--npu-level=full")
-    done = lab.pytest("--npu-target=emulator", f"--npu-backend={','.join(BACKENDS)}", *selection)
+@pytest.mark.parametrize("on_a5", [False, True], ids=["default chip", "A5"])
+def test_each_program_fails_as_it_is_listed(lab, on_a5):
+    defects = [defect for defect in shipped_defects() if ("chip" in defect.conditions) == on_a5]
+    only_on_a5 = " or ".join(defect.name for defect in shipped_defects() if "chip" in defect.conditions)
+    selection = ["--npu-sim-chip=Ascend950PR_9579", "-k", only_on_a5] if on_a5 else ["-k", f"not ({only_on_a5})"]
+    backends = [name for name in BACKENDS if any(name in defect.backends for defect in defects)]
+    selection += ["--pyargs", "npu_suites.test_defects", "--npu-level=full", f"--npu-backend={','.join(backends)}"]
+    done = lab.pytest("--npu-target=emulator", *selection)
     results = [result for result in done.run.results.values() if result.suite == "defects"]
     assert [(each.id, each.outcome.value, each.message) for each in results if each.outcome != "expected"] == []
     assert {each.id.partition("[")[2].removesuffix("]").partition("-")[0] for each in results} == {
-        defect.name for defect in shipped_defects()
+        defect.name for defect in defects
     }
     assert done.status == 0
-    assert f"Known defects: {len(shipped_defects())} in {len(results)} tests" in done.output
+    assert f"Known defects: {len(defects)} in {len(results)} test" in done.output
 
 
 def test_without_the_shipped_expectations_they_fail(lab):

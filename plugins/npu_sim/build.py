@@ -103,6 +103,7 @@ def _build(compiler: list[str], library: Path) -> None:
     with tempfile.TemporaryDirectory(dir=library.parent, prefix=f"{library.stem}.build-") as private:
         output = Path(private, library.name)
         command = [*compiler, *_FLAGS, f"-I{torch_folder / 'include'}", str(_SOURCES / "device.cpp")]
+        command += ["-idirafter", str(Path(sys.base_prefix, "include"))]  # conda keeps torch's headers there
         command += [f"-L{torch_folder / 'lib'}", "-lc10", "-ltorch_cpu", "-o", str(output)]
         try:
             result = subprocess.run(

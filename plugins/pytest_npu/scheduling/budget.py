@@ -16,6 +16,7 @@ _SECONDS_AROUND_A_TEST = 0.01
 _SECONDS_TO_START_A_WORKER = 5
 
 _Rank = tuple[float, int, str]
+_Part = tuple[str | None, str | None]  # a suite and a backend
 
 
 def features(test: ItemInfo) -> list[Hashable]:
@@ -28,12 +29,17 @@ def features(test: ItemInfo) -> list[Hashable]:
     return [kind, *((kind, parameter) for parameter in parameters.split("-") if parameter != test.backend)]
 
 
+def _part(test: ItemInfo) -> _Part:
+    return test.suite, test.backend
+
+
 class Budget:
     """Hands out the waiting tests in batches, the most valuable first.
 
     A test's value is the sum over its features. A feature counts half as much each time that the number of chosen
     tests with it has doubled. Tests are chosen by value for each second, after those that failed in the earlier run.
-    Eager mode and each backend get equal time, or the slow compiled tests would never be chosen.
+    Each suite gets its own time for eager mode and for each backend, or the many quick tests of operators would take
+    all of it. That share grows with the square root of the part's length, because a long part repeats itself more.
 
     Within a batch they keep their order, because neighbours share fixtures and kinds of worker. The times that this
     run has measured correct the estimates for the next batch, because a card may compile ten times slower.
@@ -43,6 +49,9 @@ class Budget:
         self._seconds, self._workers, self._durations = seconds, workers, durations
         self.waiting = {test.id: test for test in tests}
         self._features = {test.id: features(test) for test in self.waiting.values()}
+        self._lengths: defaultdict[_Part, float] = defaultdict(float)
+        for test in self.waiting.values():
+            self._lengths[_part(test)] += self._cost(test)
         self._uses: Counter[Hashable] = Counter()
         self._chosen: list[ItemInfo] = []
         self._first_batch_at = math.inf
@@ -55,19 +64,19 @@ class Budget:
         costs = {test.id: self._cost(test) * slowness[bool(test.backend)] for test in self.waiting.values()}
         batch = [self._choose(test) for test in list(self.waiting.values()) if test.is_preflight]
         fitting = [test for test in self.waiting.values() if costs[test.id] <= left]
-        heaps: dict[str | None, list[_Rank]] = defaultdict(list)
+        heaps: dict[_Part, list[_Rank]] = defaultdict(list)
         for test in list(filter(self._has_failed, fitting)) or fitting:
-            heapq.heappush(heaps[test.backend], self._rank(test, costs[test.id]))
+            heapq.heappush(heaps[_part(test)], self._rank(test, costs[test.id]))
         spent = self._spent(results)
-        while room > 0 and (backends := [backend for backend, heap in heaps.items() if heap]):
-            heap = heaps[min(backends, key=spent.__getitem__)]
+        while room > 0 and (parts := [part for part, heap in heaps.items() if heap]):
+            heap = heaps[min(parts, key=lambda part: spent[part] / math.sqrt(self._lengths[part]))]
             test = self.waiting[(stored := heapq.heappop(heap))[-1]]
             if (rank := self._rank(test, costs[test.id])) != stored:  # a value only falls, so most need no update
                 heapq.heappush(heap, rank)
                 continue
             batch.append(self._choose(test))
             room -= costs[test.id]
-            spent[test.backend] += costs[test.id]
+            spent[_part(test)] += costs[test.id]
         return batch
 
     def _choose(self, test: ItemInfo) -> ItemInfo:
@@ -86,11 +95,11 @@ class Budget:
     def _cost(self, test: ItemInfo) -> float:
         return self._durations.expected(test) + (_SECONDS_TO_START_A_WORKER if test.fresh else _SECONDS_AROUND_A_TEST)
 
-    def _spent(self, results: Mapping[str, Result]) -> defaultdict[str | None, float]:
-        """The seconds that each backend has had."""
-        spent: defaultdict[str | None, float] = defaultdict(float)
+    def _spent(self, results: Mapping[str, Result]) -> defaultdict[_Part, float]:
+        """The seconds that each part has had."""
+        spent: defaultdict[_Part, float] = defaultdict(float)
         for test in self._chosen:
-            spent[test.backend] += results[test.id].duration if test.id in results else self._cost(test)
+            spent[_part(test)] += results[test.id].duration if test.id in results else self._cost(test)
         return spent
 
     def _slowness(self, results: Mapping[str, Result]) -> dict[bool, float]:

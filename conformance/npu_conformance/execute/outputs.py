@@ -20,7 +20,7 @@ from npu_reports.outcomes import Outcome
 
 Call = tuple[tuple[Any, ...], dict[str, Any]]
 Runner = Callable[[list[Call]], Sequence[Any]]
-Block = Callable[[], contextlib.AbstractContextManager[None]]
+Block = Callable[[], contextlib.AbstractContextManager[object]]
 _NOT_NUMERIC = (type(None), str, bytes, enum.Enum, torch.dtype, torch.layout, torch.memory_format)
 
 

@@ -34,12 +34,12 @@ class EagerDispatchMode(TorchDispatchMode):
     def __enter__(self) -> Self:
         self._stances.append(contextlib.ExitStack())
         self._stances[-1].enter_context(without_compiling())
-        super().__enter__()  # type: ignore[no-untyped-call]
+        super().__enter__()
         return self
 
     def __exit__(self, *error: Any) -> None:
         with self._stances.pop():
-            super().__exit__(*error)  # type: ignore[no-untyped-call]
+            super().__exit__(*error)
 
     def __torch_dispatch__(
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None

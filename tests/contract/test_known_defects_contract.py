@@ -6,13 +6,14 @@ import torch
 from npu_reports.defects import PROGRAM_PREAMBLE, shipped_defects
 
 BACKENDS = ("ascendc", "triton", "triton_experimental")
+ONLY_ON_A5 = [defect.name for defect in shipped_defects() if defect.conditions.get("chip") == ("Ascend950*",)]
 FOR_ANY_DEVICE = [defect for defect in shipped_defects() if "npu" not in defect.program]
 
 
 @pytest.mark.parametrize("on_a5", [False, True], ids=["default chip", "A5"])
 def test_each_program_fails_as_it_is_listed(lab, on_a5):
-    defects = [defect for defect in shipped_defects() if ("chip" in defect.conditions) == on_a5]
-    only_on_a5 = " or ".join(defect.name for defect in shipped_defects() if "chip" in defect.conditions)
+    defects = [defect for defect in shipped_defects() if (defect.name in ONLY_ON_A5) == on_a5]
+    only_on_a5 = " or ".join(ONLY_ON_A5)
     selection = ["--npu-sim-chip=Ascend950PR_9579", "-k", only_on_a5] if on_a5 else ["-k", f"not ({only_on_a5})"]
     backends = [name for name in BACKENDS if any(name in defect.backends for defect in defects)]
     selection += ["--pyargs", "npu_suites.test_defects", "--npu-level=full", f"--npu-backend={','.join(backends)}"]

@@ -2,6 +2,8 @@
 
 `setup/` builds what takes the place of CANN. `eager/`, `ascendc/` and `triton/` compute the values of the wheel's
 operators and generated kernels on the CPU. docs/emulator.md says what a pass here can and cannot show.
+
+PYTEST_DONT_REWRITE: a worker imports this package before pytest, which would otherwise warn about an installed copy.
 """
 
 import os

@@ -83,3 +83,10 @@ def test_the_wheel_holds_the_packages_and_their_data(tmp_path):
     assert {name for name in names if ".dist-info" not in name} == files
     assert "Requires-Dist: torch\n" in metadata
     assert "Requires-Dist: torch-npu" not in metadata.replace("_", "-")
+
+
+def test_pytest_accepts_that_a_worker_has_imported_the_emulator_first(lab):
+    """pytest marks each package of an installed plugin for rewriting, as it does for `-p`."""
+    lab.write("def test_nothing(): pass")
+    source = "import npu_emulator, pytest; raise SystemExit(pytest.main(['-p', 'npu_emulator', '-W', 'error']))"
+    subprocess.run([sys.executable, "-c", source], cwd=lab.path, env=lab.environment(), check=True)

@@ -40,6 +40,16 @@ def test_errors_group_by_their_code_and_reason_whatever_the_operator_and_the_num
     assert "161002 (EZ1001: rank 3 is too high)" in found[0][1]
 
 
+def test_unexpected_passes_keep_their_outcome_and_group_by_their_reason():
+    message = "passed, but is listed as wrong-eager at known.toml:4: defect "
+    results = [
+        op(name, "unexpected-pass", message=message + why, reason=why)
+        for name, why in zip(OPERATORS, "111122", strict=True)
+    ]
+    found = [(len(cause.results), cause.outcome, str(cause).partition(":")[0]) for cause in causes_of(results)]
+    assert found == [(4, "unexpected-pass", "unexpected-pass"), (2, "unexpected-pass", "unexpected-pass")]
+
+
 def test_wrong_values_group_by_what_fails_most_often():
     results = [
         op(

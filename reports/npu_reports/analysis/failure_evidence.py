@@ -29,7 +29,7 @@ class Evidence:
     """Each property is worked out once, since grouping asks for it several times."""
 
     def __init__(self, result: Result) -> None:
-        self.result, self.outcome = result, actual_outcome(result)
+        self.result, self.outcome = result, failure_outcome(result)
         message = _ADDED_BY_EXPECTATIONS.sub("", one_line(result.message, 700))
         found = _OF_A_CASE.fullmatch(message)
         self.statement = found["rest"] if found else message  # the message, without the name of the case
@@ -67,6 +67,11 @@ class Evidence:
             if name and name in text:
                 text = re.sub(rf"(?<![a-zA-Z]){re.escape(name)}(?![a-zA-Z])", "…", text)
         return _SEVERAL.sub("…", _INCIDENTAL.sub("…", text))[:200]
+
+
+def failure_outcome(result: Result) -> Outcome:
+    """How the test failed. For a listed test that passes, the failure is the unexpected pass."""
+    return actual_outcome(result) if result.outcome is Outcome.EXPECTED else result.outcome
 
 
 def plain_name(operator: str) -> str:

@@ -6,11 +6,17 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeVar
 
-from npu_reports.analysis.failure_evidence import WRONG_RESULTS, Evidence, Label, function_of, labels_of
+from npu_reports.analysis.failure_evidence import (
+    WRONG_RESULTS,
+    Evidence,
+    Label,
+    failure_outcome,
+    function_of,
+    labels_of,
+)
 from npu_reports.analysis.failure_names import Group, name_of
 from npu_reports.outcomes import SEVERITY, Outcome
 from npu_reports.records import Result, Symptom
-from npu_reports.verdict import actual_outcome
 
 Key = TypeVar("Key")
 _UNTESTED = (Outcome.SKIPPED, Outcome.NOT_RUN)
@@ -33,7 +39,7 @@ class Cause:
     results: list[Result]
 
     def __str__(self) -> str:
-        outcomes = sorted({actual_outcome(result) for result in self.results}, key=SEVERITY.__getitem__, reverse=True)
+        outcomes = sorted(set(map(failure_outcome, self.results)), key=SEVERITY.__getitem__, reverse=True)
         return f"{', '.join(outcomes)}: {self.summary}"
 
 

@@ -36,6 +36,15 @@ def test_a_damaged_file_gets_its_line_and_cause(tmp_path, monkeypatch, text, say
     assert not (tmp_path / "made").exists()
 
 
+def test_a_path_may_be_text_and_its_file_may_change(tmp_path):
+    path = tmp_path / "calls.jsonl"
+    with pytest.raises(OptionError, match=r"cannot read .*calls\.jsonl: No such file"):
+        read_calls(str(path))
+    for count in (1, 2):
+        path.write_text("\n".join([HEADER, *[TANH] * count]))
+        assert len(read_calls(path)) == len(read_calls(str(path))) == count
+
+
 def test_a_file_saved_on_windows(tmp_path):
     (tmp_path / "calls.jsonl").write_text(SAMPLE.read_text(), encoding="utf-8-sig", newline="\r\n")
     assert [call.entry for call in read_calls(tmp_path / "calls.jsonl")] == [call.entry for call in read_calls(SAMPLE)]
@@ -65,4 +74,4 @@ def test_a_large_call_waits_behind_the_memory_gate(lab):
 
 def test_a_bad_file_is_a_usage_error(lab):
     done = lab.pytest("--npu-calls=absent.jsonl", "--npu-target=sim")
-    assert (done.status, "absent.jsonl: cannot be read" in done.output) == (4, True)
+    assert (done.status, "absent.jsonl: No such file" in done.output) == (4, True)

@@ -1,6 +1,7 @@
 """Reads and writes files of calls: ours, and PyTorch's operator logs."""
 
 import functools
+import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -31,13 +32,19 @@ class RecordedCall:
         return f"{self.path.name}:{self.line}"
 
 
-@functools.cache
-def read_calls(path: Path) -> list[RecordedCall]:
+def read_calls(path: str | os.PathLike[str]) -> list[RecordedCall]:
     """Raises OptionError with the file, the line and the cause."""
     try:
-        text = path.read_text(encoding="utf-8-sig")
-    except (OSError, UnicodeError) as error:
+        text = Path(path).read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise OptionError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeError as error:
         raise OptionError(f"{path}: cannot be read as UTF-8 text: {error}") from None
+    return list(_parse(Path(path), text))
+
+
+@functools.cache  # the text is in the key, because a process may record to the same path again
+def _parse(path: Path, text: str) -> list[RecordedCall]:
     lines = [(number, line.strip()) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
     parse = pytorch_logs.LogParser() if lines and lines[0][1].startswith(pytorch_logs.HEADING) else _Parser()
     calls = []

@@ -123,6 +123,25 @@ def test_a_step_that_is_precise_alone_is_healthy_when_its_result_then_cancels(ve
     assert verdict(with_tanh_off_by(30), F.tanhshrink, x) == "imprecise"
 
 
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.no_grad, torch.inference_mode])
+def test_the_grad_mode_changes_no_verdict(verdict, checker, monkeypatch, mode):
+    """In inference mode, each of these functions reaches a dispatch mode as one composite operator."""
+
+    def with_sum_off_by(ulp):
+        return lambda x: x - (x.exp().sum() + ulp * 2**-23).log()
+
+    def hf32(x, weight):
+        return F.linear(x.half().float(), weight.half().float())
+
+    monkeypatch.setattr(checker.target, "reduced_precision", lambda: frozenset({"matmul"}))
+    x = torch.tensor([0.0, -9.0, -10.0])
+    with mode():
+        assert verdict(with_sum_off_by(2), lambda x: x.log_softmax(0), x) == "pass"
+        assert verdict(with_sum_off_by(200), lambda x: x.log_softmax(0), x) == "imprecise"
+        assert verdict(hf32, lambda x, weight: F.linear(x, weight), *torch.randn(2, 64, 64)) == "pass"
+        assert verdict(lambda x: x.repeat(2) * (1 + 2**-23), lambda x: x.tile(2), x) != "pass"
+
+
 def test_a_long_sum_inside_a_function_may_run_in_another_order(verdict):
     def centred(x, bias=1):
         return x - bias * float(np.cumsum(x.numpy())[-1]) / x.numel()

@@ -10,7 +10,7 @@ from torch.overrides import TorchFunctionMode
 from npu_conformance.errors import CheckFailed
 from npu_conformance.execute.inputs import CPU, WIDER
 from npu_conformance.torch_internals.custom_operators import CustomCall, is_custom
-from npu_conformance.torch_internals.eager import EagerDispatchMode, mkldnn_disabled, without_compiling
+from npu_conformance.torch_internals.eager import CpuKernelMode, mkldnn_disabled, without_compiling
 from npu_conformance.utils.state import holds_tensors
 from npu_conformance.utils.trees import map_leaves
 from npu_reports.outcomes import Outcome
@@ -117,7 +117,7 @@ def on_cpu(
         yield
 
 
-class OperatorLog(EagerDispatchMode):
+class OperatorLog(CpuKernelMode):
     """Collects the names of the ATen operators that run, except views, and the narrowest dtype that they round to."""
 
     def __init__(self) -> None:

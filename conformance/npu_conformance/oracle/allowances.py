@@ -15,7 +15,7 @@ from npu_conformance.oracle.probes import Arrays, as_array, values_in
 from npu_conformance.oracle.reference import CpuReference
 from npu_conformance.oracle.rule import Rule, equal, finite
 from npu_conformance.targets import traits
-from npu_conformance.torch_internals.eager import EagerDispatchMode
+from npu_conformance.torch_internals.eager import CpuKernelMode
 from npu_conformance.utils.trees import map_leaves, named_leaves
 
 ALLOWED = "allowed for a trait of the device"
@@ -93,7 +93,7 @@ class Allowances:
         return values_in(outputs, {key: as_array(value) for key, value in self._cpu_ref.result.values.items()})
 
 
-class _WithTraits(EagerDispatchMode):
+class _WithTraits(CpuKernelMode):
     """The CPU's kernels, with the traits applied to their operands and results."""
 
     def __init__(self, flushing: list[Any], roundings: dict[Any, str], saturating: list[Any]) -> None:

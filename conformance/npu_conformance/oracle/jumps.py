@@ -17,7 +17,7 @@ from npu_conformance.execute.outputs import Outputs, ValueKey
 from npu_conformance.oracle.probes import values_in
 from npu_conformance.oracle.rounding_model import ULP_PER_STEP
 from npu_conformance.oracle.rule import Rule, equal, finite, tensor_errors
-from npu_conformance.torch_internals.eager import EagerDispatchMode
+from npu_conformance.torch_internals.eager import CpuKernelMode
 from npu_conformance.utils.trees import map_leaves, named_leaves
 
 _ROUNDS = 8
@@ -129,7 +129,7 @@ def _listed_operands(func: Any, args: tuple[Any, ...]) -> list[torch.Tensor]:
     return [] if position is None else [each.clone() for each in _tensors(args[position])]
 
 
-class _Moving(EagerDispatchMode):
+class _Moving(CpuKernelMode):
     """Moves each result that is not exact, and records the decisions."""
 
     def __init__(self, amplitude: float, seed: int, reduced: bool) -> None:
@@ -193,7 +193,7 @@ def _in_float64(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> lis
     return []
 
 
-class _Replaying(EagerDispatchMode):
+class _Replaying(CpuKernelMode):
     """Gives each discontinuous operator its recorded decision, for as long as the two runs make the same calls."""
 
     def __init__(self, decisions: list[_Decision]) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from npu_conformance.torch_internals.eager import EagerDispatchMode, computes_new_values, decomposition_of
+from npu_conformance.torch_internals.eager import CpuKernelMode, computes_new_values, decomposition_of
 from npu_conformance.utils.trees import map_leaves, named_leaves
 
 ULP_PER_STEP = 4
@@ -22,7 +22,7 @@ def ulp_of_a_sum(terms: int, repeating: int) -> float:
     return max(min(math.sqrt(terms), _MAX_RANDOM_ERROR_ULP), min(repeating / 8, _MAX_SYSTEMATIC_ERROR_ULP))
 
 
-class RoundingModel(EagerDispatchMode):
+class RoundingModel(CpuKernelMode):
     """Decomposes operators as PyTorch's compilers do, and perturbs each result by the tolerance of that step."""
 
     def __init__(self, ulp_size: float, seed: int) -> None:

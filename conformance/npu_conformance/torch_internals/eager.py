@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from npu_conformance.torch_internals.dispatch import composite_kernel, is_overload
+
 if TYPE_CHECKING:
     from typing_extensions import Self
 
@@ -54,6 +56,22 @@ class EagerDispatchMode(TorchDispatchMode):
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return False  # skipping would import Dynamo into a run that compiles nothing
+
+
+class CpuKernelMode(EagerDispatchMode):
+    """Passes `call` the operators that have a CPU kernel, which are the same in every grad mode.
+
+    Autograd replaces a composite operator such as `linear` or `log_softmax` with its parts. In inference mode there is
+    no autograd, so the operator arrives whole.
+    """
+
+    def __torch_dispatch__(
+        self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        if is_overload(func) and (kernel := composite_kernel(func, "cpu")):
+            with self:
+                return kernel(*args, **(kwargs or {}))
+        return super().__torch_dispatch__(func, types, args, kwargs)
 
 
 def computes_new_values(operator: Any) -> bool:

@@ -12,10 +12,21 @@ pytestmark = [pytest.mark.programs, pytest.mark.filterwarnings("ignore::FutureWa
 _PACKS_PER_THEME = 2
 _PROGRAMS_PER_PACK = 12
 _SMOKE = {("mutation", 1)}
-# Stock Inductor miscompiles these. Each is a test of its own, so that listing it excuses no other program of its pack.
-_APART = {("mutation", 0): (1, 10), ("integers", 0): (11,), ("mixed", 0): (2,), ("mixed", 1): (4, 5)}
-_APART |= {("nonfinite", 1): (6, 7), ("calls", 1): (8,), ("axes", 1): (7,), ("views", 0): (1, 9)}
-_APART |= {("inference", 0): (2, 3), ("inference", 1): (0, 6)}
+# Stock Inductor or a backend of torch_npu miscompiles these. Each is a test of its own, so that listing it excuses no
+# other program of its pack.
+_APART = {
+    ("mutation", 0): (1, 2, 5, 10, 11),
+    ("integers", 0): (11,),
+    ("integers", 1): (7, 11),
+    ("mixed", 0): (2, 8),
+    ("mixed", 1): (4, 5),
+    ("nonfinite", 1): (6, 7),
+    ("calls", 1): (8,),
+    ("axes", 1): (7,),
+    ("views", 0): (1, 9),
+    ("inference", 0): (2, 3),
+    ("inference", 1): (0, 6),
+}
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:

@@ -13,6 +13,8 @@ import time
 from pathlib import Path
 from xml.etree import ElementTree
 
+from running import usual_environment
+
 SOURCE = """
 import ctypes, os, time, npu_sim, pytest, torch
 
@@ -45,7 +47,7 @@ def run(tests, cards, faults):
         Path(folder, "test_planted.py").write_text(SOURCE.format(faults=faults, tests=tests))
         command = [sys.executable, "-m", "pytest", "--npu-target=sim", f"--npu-sim-cards={cards}", "-n", "auto"]
         started = time.monotonic()
-        output = subprocess.run(command, cwd=folder, capture_output=True, text=True).stdout
+        output = subprocess.run(command, cwd=folder, env=usual_environment(), capture_output=True, text=True).stdout
         seconds = time.monotonic() - started
         cases = ElementTree.parse(Path(folder, "npu-report/junit.xml")).iter("testcase")
         reported = sorted((case.get("name"), [each.get("type") for each in case if each.get("type")]) for case in cases)

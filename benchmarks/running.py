@@ -11,10 +11,15 @@ from pathlib import Path
 from npu_reports.journal import read_journal
 
 
+def usual_environment(**variables):
+    """With Python's default, pytest rewrites each plugin's assertions once and not in every process."""
+    return {**os.environ, "PYTHONDONTWRITEBYTECODE": "", **variables}
+
+
 def timed(command, folder, **variables):
     started = time.perf_counter()
-    # Python's default, with which pytest rewrites each plugin's assertions once and not in every run.
-    environment = {**os.environ, "PYTHONDONTWRITEBYTECODE": "", "PYTHONPATH": str(Path(__file__).parent), **variables}
+    path = os.pathsep.join(filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")]))
+    environment = usual_environment(**{"PYTHONPATH": path, **variables})
     finished = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
     if finished.returncode:
         sys.exit(finished.stdout + finished.stderr)

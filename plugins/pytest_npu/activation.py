@@ -13,6 +13,7 @@ SUITES = (
 )
 SUITES_PACKAGE = "npu_suites"
 
+FIRST_ENVIRONMENT = pytest.StashKey[dict[str, str]]()  # before any conftest file could change it
 _ACTIVE = pytest.StashKey[bool]()
 
 

@@ -1,5 +1,6 @@
 """The entry point. Every pytest run loads this module, so it declares names and imports the rest only on demand."""
 
+import os
 from collections.abc import Generator
 
 import pytest
@@ -52,6 +53,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None
         from pytest_npu.early_imports import prepare_imports
 
         prepare_imports(early_config)
+    early_config.stash[activation.FIRST_ENVIRONMENT] = dict(os.environ)
     return (yield)
 
 

@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 import signal
+import sys
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import Any
 
 import psutil
 
+from pytest_npu.machines.fork_server import ForkServer
 from pytest_npu.machines.machine import Machine
 
 STACK_SIGNAL = signal.SIGURG  # ignored by default, and not used by torch or pytest
@@ -59,7 +61,9 @@ class ProcessMonitor(Machine):
 
     def __init__(self, target: str, simulator: dict[str, Any]) -> None:
         self._workers: dict[str, int] = {}
+        self.forks: ForkServer | None = None
         super().__init__(target, simulator)
+        self.forks = ForkServer(self._folder) if sys.platform == "linux" else None
 
     def worker_environment(self, worker: str, cards: list[int], backend: str | None, workers: int) -> dict[str, str]:
         return {**self.environment(cards, backend, workers), _MARK: f"{self._folder.name}/{worker}"}
@@ -68,7 +72,7 @@ class ProcessMonitor(Machine):
         self._workers[worker] = pid
 
     def exited(self) -> list[str]:
-        return [worker for worker, pid in self._workers.items() if _status(pid) is not None]
+        return [worker for worker, pid in self._workers.items() if self._status(pid) is not None]
 
     def interrupt(self) -> None:
         for pid in self._workers.values():
@@ -86,17 +90,33 @@ class ProcessMonitor(Machine):
         self._kill_detached_children(worker)
         # Its card's memory is free only after it has exited. One that is stuck in the driver is left running.
         deadline = time.monotonic() + 10
-        while (status := _status(pid)) is None and time.monotonic() < deadline:
+        while (status := self._status(pid)) is None and time.monotonic() < deadline:
             time.sleep(0.01)
         with contextlib.suppress(ChildProcessError):
             os.waitpid(pid, os.WNOHANG)
+        if self.forks:
+            self.forks.forget(pid)
         frames = [line for line in _read_and_delete(stack, 100_000).splitlines() if not _HARNESS_FRAME.search(line)]
         return ExitInfo(status, _without_idle_threads(frames), _read_and_delete(stderr, _STDERR_BYTES))
 
     def close(self) -> None:
         for worker in list(self._workers):
             self.kill(worker)
+        if self.forks:
+            self.forks.close()
         super().close()
+
+    def _status(self, pid: int) -> int | None:
+        """Leaves the process unreaped, so that its id cannot pass to another before its group is killed."""
+        try:
+            end = os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+        except ChildProcessError:  # forked, started through a wrapper, or reaped already
+            exists = psutil.pid_exists(pid)
+            status = self.forks.status(pid) if self.forks else None
+            return status if exists else status or 0
+        if end is None:
+            return None
+        return end.si_status if end.si_code == os.CLD_EXITED else -end.si_status
 
     def _kill_detached_children(self, worker: str) -> None:
         for process in psutil.process_iter():
@@ -108,17 +128,6 @@ class ProcessMonitor(Machine):
 def _signal(pid: int, number: int) -> None:
     with contextlib.suppress(ProcessLookupError):
         os.kill(pid, number)
-
-
-def _status(pid: int) -> int | None:
-    """Leaves the process unreaped, so that its id cannot pass to another before its group is killed."""
-    try:
-        end = os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
-    except ChildProcessError:  # started through a wrapper, or reaped already
-        return None if psutil.pid_exists(pid) else 0
-    if end is None:
-        return None
-    return end.si_status if end.si_code == os.CLD_EXITED else -end.si_status
 
 
 def _wait_until_written(path: Path) -> None:

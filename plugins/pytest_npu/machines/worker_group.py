@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from pytest_npu.machines.card_slots import CardSlots
+from pytest_npu.machines.fork_server import ForkServer
 from pytest_npu.machines.machine import MachineInfo
 from pytest_npu.machines.process_monitor import ProcessMonitor
 from pytest_npu.machines.remote import RemoteMonitor
@@ -29,3 +30,4 @@ class WorkerGroup:
     limit: int  # on the number of its workers
     workers_on_machine: int = 1  # those of other groups included
     via: str | None = None  # the id of the remote gateway
+    forks: ForkServer | None = None  # only for workers that use the controller's Python and environment

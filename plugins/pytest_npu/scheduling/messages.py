@@ -21,6 +21,7 @@ class WorkerConfig(Message):
     sends_tests: bool  # the controller does not have the list of tests yet
     remote: bool
     start_delay: float  # seconds, for xdist's --ramp
+    launcher: str | None = None  # the command that forks it, in place of starting Python
 
 
 class RunTest(Message):
@@ -41,6 +42,7 @@ class BadUsage(Message):
 
 class CardsProbed(Message):
     faults: dict[int, str]  # by card; empty if all cards work
+    import_path: list[str] | None = None  # None if importing torch before the conftest files could make a difference
 
 
 class TestsCollected(Message):

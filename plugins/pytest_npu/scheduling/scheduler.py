@@ -180,8 +180,10 @@ class Scheduler:
         match message, worker.running:
             case messages.BadUsage(text), _:
                 raise pytest.UsageError(text)
-            case messages.CardsProbed(faults), _:
+            case messages.CardsProbed(faults, import_path), _:
                 worker.phase = Phase.COLLECTING
+                if worker.group.forks and not (faults or worker.forked):
+                    worker.group.forks.learn(import_path)
                 self._record_probe(worker, faults)
             case messages.TestsCollected() as collected, _:
                 self._collected = self._collected or collected
@@ -342,13 +344,14 @@ class Scheduler:
         config = messages.WorkerConfig(device, self._config.option.dist, not self._collected, bool(group.via), delay)
         try:
             environment = group.monitor.worker_environment(name, cards, backend, group.workers_on_machine)
+            config.launcher = group.forks.launcher(environment) if group.forks else None
             node = self._transport.start_worker(name, group, environment, config)
         except MachineLost as error:
             self._handle_lost_machine(group, error)
             return
         group.slots.take(cards)
         deadline = self._now() + delay + max(_STARTING_SECONDS, self._settings.timeout)
-        self._workers[node] = WorkerState(name, node, group, cards, backend, deadline)
+        self._workers[node] = WorkerState(name, node, group, cards, backend, deadline, bool(config.launcher))
 
     def _ask_to_exit(self, worker: WorkerState) -> None:
         """Its cards become free only when its process has ended."""
@@ -398,6 +401,9 @@ class Scheduler:
 
     def _record_probe(self, worker: WorkerState, faults: dict[int, str]) -> None:
         worker.healthy = not faults
+        if faults and worker.forked and worker.group.forks:  # only a new process can show that the card is at fault
+            worker.group.forks.learn(None)
+            return
         for card in worker.cards:
             if card not in faults:
                 worker.group.slots.passed_probe(card)

@@ -36,6 +36,7 @@ class WorkerState:
     cards: list[int]
     backend: str | None
     deadline: float | None  # after it, the worker counts as hung
+    forked: bool = False
     phase: Phase = Phase.STARTING
     fresh: bool = True  # it has been given no test yet
     healthy: bool = True

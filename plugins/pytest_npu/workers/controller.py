@@ -75,7 +75,8 @@ class Controller:
             monitor.close()
             raise
         slots = self._slots.setdefault(route.address, CardSlots(machine.workers_per_card))
-        return WorkerGroup(route, monitor, machine, slots, workers, via=gateway.id if gateway else None)
+        forks = monitor.forks if isinstance(monitor, ProcessMonitor) and not route.extras else None
+        return WorkerGroup(route, monitor, machine, slots, workers, via=gateway.id if gateway else None, forks=forks)
 
     def _count_workers(self, every_card: bool) -> None:
         option = self._config.option

@@ -15,6 +15,7 @@ import pytest
 from npu_conformance.errors import OptionError, SetupError, first_line
 from npu_reports.records import Result
 from npu_reports.utils.text import bounded
+from pytest_npu import activation
 from pytest_npu.collection.item_info import DISTRIBUTION, LISTED, info_of
 from pytest_npu.collection.sources import describe_collection
 from pytest_npu.execution.device import DeviceContext, check_backends_exist
@@ -77,6 +78,8 @@ class Worker:
         faulthandler.enable(self._stack)
         faulthandler.register(STACK_SIGNAL, self._stack)
         time.sleep(self._given.start_delay)
+        is_unchanged = os.environ == session.config.stash.get(activation.FIRST_ENVIRONMENT, None)
+        import_path = list(sys.path) if is_unchanged and "torch" not in sys.modules else None
         # A worker with a bad card still collects, so that the run can say which tests it did not reach.
         try:
             self._context.start()
@@ -88,7 +91,7 @@ class Worker:
                 self._context.cards, str(error) if isinstance(error, SetupError) else first_line(error)
             )
         self._context.attach(session.config)
-        self._send(messages.CardsProbed(faults))
+        self._send(messages.CardsProbed(faults, import_path))
 
     @pytest.hookimpl(tryfirst=True)  # before xdist says that collection has ended
     def pytest_collection_finish(self, session: pytest.Session) -> None:

@@ -90,8 +90,10 @@ class XdistSession(DSession):
 
     def start_worker(self, name: str, group: WorkerGroup, env: dict[str, str], config: messages.WorkerConfig) -> Node:
         self._starting = group, env, config  # for the two hooks below, which xdist calls from setup_node
+        spec = self._gateways.worker_spec(name, group)
+        spec.python = config.launcher or spec.python
         try:
-            return self._gateways.manager.setup_node(self._gateways.worker_spec(name, group), self.queue.put)
+            return self._gateways.manager.setup_node(spec, self.queue.put)
         except CONNECTION_ERRORS as error:
             raise MachineLost(f"cannot start a worker: {error}") from error
 

@@ -34,7 +34,8 @@ def install(compiler: ModuleType) -> None:
         else:
             shutil.copy(library, output_file)  # a copy, because each wrapper keeps its kernel in static variables
 
-    vars(compiler).update(_build_cpp=build, prepare_wrapper_pch=lambda *args, **kwargs: None)
+    no_header = {"prepare_wrapper_pch": lambda *args, **kwargs: None, "PCH_CACHE_ROOT": Path(os.devnull)}
+    vars(compiler).update(no_header, _build_cpp=build)
 
 
 def _shared_build(source: str, flags: list[str]) -> Path:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from npu_conformance.errors import SetupError
-from npu_conformance.targets.ascend import backends, limits, messages, runtime
+from npu_conformance.targets.ascend import backends, limits, messages, runtime, wrapper_header
 from npu_conformance.targets.ascend.installation import diagnosis, visibility
 from npu_conformance.targets.ascend.installation.wheel import BACKEND_VARIABLE, Wheel
 from npu_conformance.targets.ascend.kernels import FALLBACK_PATTERNS, KERNEL_PATTERNS
@@ -61,6 +61,7 @@ class AscendTarget(Target):
         npu = runtime.load()
         if npu.device_count() == 0:
             raise SetupError(runtime.find_cards(npu)[1] or diagnosis.no_cards())
+        wrapper_header.share_between_cards()
 
     def memory_info(self, device: torch.device) -> tuple[int, int]:
         # torch_npu delays creating the current card's context. Until then this query answers for the card that was

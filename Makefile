@@ -17,6 +17,9 @@ HAS_CARD := $(wildcard /dev/davinci[0-9]* /usr/local/Ascend/driver /sys/module/d
 # The Triton backends need more of the emulator than the others do.
 PROBED := $(if $(findstring triton,$(BACKEND)),--backend=triton)
 
+# The tests start hundreds of processes, and each would compile the sources and rewrite their assertions again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: conformance dependencies test lowest lint contract released-wheels clean
 
 ifeq ($(HAS_TORCH_NPU),yes)

@@ -14,6 +14,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
+from running import usual_environment
 
 from npu_reports.defects import shipped_defects
 from npu_reports.expectations.matching import Listing, shipped_entries
@@ -61,7 +62,7 @@ def main():
     target = {"defects": "emulator", "faults": "sim"}[sys.argv[1]]
     with tempfile.TemporaryDirectory() as folder:
         plan = Path(folder, "plan.json")
-        variables = {**os.environ, "PYTHONPATH": str(HERE), "PYTEST_PLUGINS": "budget", "BUDGET_PLAN": str(plan)}
+        variables = usual_environment(PYTEST_PLUGINS="budget", BUDGET_PLAN=str(plan))
         command = [sys.executable, "-m", "pytest", "--collect-only", "-qq", "--pyargs", "npu_suites"]
         command += [f"--npu-target={target}", "--npu-backend=ascendc", "--npu-level=standard"]
         subprocess.run(command, cwd=folder, env=variables, check=True, stdout=subprocess.DEVNULL)

@@ -6,11 +6,12 @@ catches at least what is printed. Each test that caught a fault must then pass w
 
 import argparse
 import json
-import os
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
+
+from running import usual_environment
 
 from npu_reports.journal import read_journal
 from npu_sim.faults import CATALOGUE, Site
@@ -69,7 +70,7 @@ def tests_of(fault):
 def pytest(folder, level, *arguments, **variables):
     command = [sys.executable, "-m", "pytest", "--npu-target=sim", "--npu-backend=ascendc", f"--npu-level={level}"]
     command += ["--npu-max-reruns=0", *arguments]
-    output = subprocess.run(command, cwd=folder, env=os.environ | variables, capture_output=True, text=True)
+    output = subprocess.run(command, cwd=folder, env=usual_environment(**variables), capture_output=True, text=True)
     if output.returncode not in (0, 1, 5):
         sys.exit(output.stdout + output.stderr)
     return read_journal(Path(folder, "npu-report/results.jsonl"))
@@ -84,7 +85,7 @@ def together(faults, level, options):
     plan = {fault: tests_of(fault) for fault in faults}
     files = sorted({f"npu_suites.test_{each.partition(':')[0]}" for patterns in plan.values() for each in patterns})
     with tempfile.TemporaryDirectory() as folder:
-        variables = {"FAULT_PLAN": json.dumps(plan), "FAULTS_CAUGHT": folder, "PYTHONPATH": str(Path(__file__).parent)}
+        variables = {"FAULT_PLAN": json.dumps(plan), "FAULTS_CAUGHT": folder}
         run = pytest(folder, level, "-p", "fault_plugin", *options, "--pyargs", *files, **variables)
     caught = {}
     for result in run.results.values():

@@ -12,14 +12,13 @@ from npu_reports.journal import read_journal
 
 
 def usual_environment(**variables):
-    """With Python's default, pytest rewrites each plugin's assertions once and not in every process."""
-    return {**os.environ, "PYTHONDONTWRITEBYTECODE": "", **variables}
+    """It finds the plugins of this folder. With bytecode, pytest rewrites assertions once and not in every process."""
+    path = os.pathsep.join(filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")]))
+    return {**os.environ, "PYTHONDONTWRITEBYTECODE": "", "PYTHONPATH": path, **variables}
 
 
 def timed(command, folder, **variables):
-    started = time.perf_counter()
-    path = os.pathsep.join(filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")]))
-    environment = usual_environment(**{"PYTHONPATH": path, **variables})
+    started, environment = time.perf_counter(), usual_environment(**variables)
     finished = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
     if finished.returncode:
         sys.exit(finished.stdout + finished.stderr)

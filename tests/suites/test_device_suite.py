@@ -1,7 +1,6 @@
 """The device suite fails under planted faults."""
 
-import pytest
-from fault_per_test import Catch, assert_caught, each, run_under_faults
+from fault_per_test import Catch, fault_tests
 
 
 def of(part, *rows):
@@ -46,15 +45,7 @@ CATCHES = [
     ),
 ]
 
-
-@pytest.fixture(scope="module")
-def run(module_lab):
-    return run_under_faults(module_lab, CATCHES)
-
-
-@each(CATCHES)
-def test_fault_is_caught(run, catch):
-    assert_caught(run, catch)
+run, test_fault_is_caught = fault_tests(CATCHES)
 
 
 def test_a_double_free_in_a_fresh_process_is_a_crash(lab):

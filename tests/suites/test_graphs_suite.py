@@ -1,7 +1,6 @@
 """The graphs suite fails under planted faults. The simulator captures nothing, so the rest is in tests/contract."""
 
-import pytest
-from fault_per_test import Catch, assert_caught, each, run_under_faults
+from fault_per_test import Catch, fault_tests
 
 CATCHES = [
     Catch(fault, f"graphs::test_{test}", outcome, says)
@@ -13,12 +12,4 @@ CATCHES = [
     )
 ]
 
-
-@pytest.fixture(scope="module")
-def run(module_lab):
-    return run_under_faults(module_lab, CATCHES, "--npu-backend=ascendc")
-
-
-@each(CATCHES)
-def test_fault_is_caught(run, catch):
-    assert_caught(run, catch)
+run, test_fault_is_caught = fault_tests(CATCHES, "--npu-backend=ascendc")

@@ -1,7 +1,6 @@
 """The jit suite fails under planted faults, and when nothing is scripted."""
 
-import pytest
-from fault_per_test import Catch, assert_caught, each, run_under_faults
+from fault_per_test import Catch, fault_tests
 
 CATCHES = [
     Catch(fault, f"jit::test_{test}", outcome, says)
@@ -19,12 +18,4 @@ CATCHES = [
     )
 ]
 
-
-@pytest.fixture(scope="module")
-def run(module_lab):
-    return run_under_faults(module_lab, CATCHES)
-
-
-@each(CATCHES)
-def test_fault_is_caught(run, catch):
-    assert_caught(run, catch)
+run, test_fault_is_caught = fault_tests(CATCHES)

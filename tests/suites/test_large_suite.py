@@ -1,7 +1,6 @@
 """The large suite fails under planted faults, and what does not fit the card is skipped."""
 
-import pytest
-from fault_per_test import Catch, assert_caught, each, run_under_faults
+from fault_per_test import Catch, fault_tests
 
 CATCHES = [
     Catch(fault, f"large_{'pooling' if 'pooling' in test else 'indices'}::test_{test}", outcome, says)
@@ -26,12 +25,4 @@ CATCHES = [
     )
 ]
 
-
-@pytest.fixture(scope="module")
-def run(module_lab):
-    return run_under_faults(module_lab, CATCHES, "--npu-level=full", "--npu-sim-memory=1GB")
-
-
-@each(CATCHES)
-def test_fault_is_caught(run, catch):
-    assert_caught(run, catch)
+run, test_fault_is_caught = fault_tests(CATCHES, "--npu-level=full", "--npu-sim-memory=1GB")

@@ -1,7 +1,6 @@
 """The modules suite fails under planted faults, in outputs, gradients, buffers and an optimizer's step."""
 
-import pytest
-from fault_per_test import Catch, assert_caught, each, run_under_faults
+from fault_per_test import Catch, fault_tests
 
 CATCHES = [
     Catch(fault, test, "wrong-eager", says)
@@ -16,12 +15,4 @@ CATCHES = [
     )
 ]
 
-
-@pytest.fixture(scope="module")
-def run(module_lab):
-    return run_under_faults(module_lab, CATCHES, "--npu-backend=none")
-
-
-@each(CATCHES)
-def test_fault_is_caught(run, catch):
-    assert_caught(run, catch)
+run, test_fault_is_caught = fault_tests(CATCHES, "--npu-backend=none")

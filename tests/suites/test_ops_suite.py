@@ -1,7 +1,6 @@
 """Each input family catches the faults of its kind."""
 
-import pytest
-from fault_per_test import Catch, assert_caught, each, run_under_faults
+from fault_per_test import Catch, fault_tests
 
 ATTENTION = "nn.functional.scaled_dot_product_attention"
 CATCHES = [
@@ -87,15 +86,7 @@ CATCHES += [
     ]
 ]
 
-
-@pytest.fixture(scope="module")
-def run(module_lab):
-    return run_under_faults(module_lab, CATCHES)
-
-
-@each(CATCHES)
-def test_fault_is_caught(run, catch):
-    assert_caught(run, catch)
+run, test_fault_is_caught = fault_tests(CATCHES)
 
 
 MISREAD_FORMAT = """

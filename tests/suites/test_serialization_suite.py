@@ -2,8 +2,7 @@
 
 import re
 
-import pytest
-from fault_per_test import Catch, assert_caught, each, run_under_faults
+from fault_per_test import Catch, fault_tests
 
 
 def catch(fault, test, outcome, says):
@@ -30,15 +29,7 @@ CATCHES = [
     catch("save-keeps-memory", "memory_is_free_afterwards[zip-weights_only-none-buffer]", "fail", "1048576"),
 ]
 
-
-@pytest.fixture(scope="module")
-def run(module_lab):
-    return run_under_faults(module_lab, CATCHES)
-
-
-@each(CATCHES)
-def test_fault_is_caught(run, catch):
-    assert_caught(run, catch)
+run, test_fault_is_caught = fault_tests(CATCHES)
 
 
 def test_a_failure_shrinks_to_one_ordinary_element(run):

@@ -1,7 +1,6 @@
 """The suites for rewrites, compiled training and the device's API fail under planted faults."""
 
-import pytest
-from fault_per_test import Catch, assert_caught, each, run_under_faults
+from fault_per_test import Catch, fault_tests
 
 WRONG = "wrong-compiled"
 CATCHES = [
@@ -18,12 +17,4 @@ CATCHES = [
     Catch("seed-ignored", "api_random::test_torchs_own_seeding_reaches_every_card", "fail"),
 ]
 
-
-@pytest.fixture(scope="module")
-def run(module_lab):
-    return run_under_faults(module_lab, CATCHES, "--npu-backend=ascendc")
-
-
-@each(CATCHES)
-def test_fault_is_caught(run, catch):
-    assert_caught(run, catch)
+run, test_fault_is_caught = fault_tests(CATCHES, "--npu-backend=ascendc")

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from npu_reports.defects import PROGRAM_PREAMBLE, shipped_defects
+from npu_reports.utils.text import counted
 
 BACKENDS = ("ascendc", "triton", "triton_experimental")
 ONLY_ON_A5 = [defect.name for defect in shipped_defects() if defect.conditions.get("chip") == ("Ascend950*",)]
@@ -24,7 +25,7 @@ def test_each_program_fails_as_it_is_listed(lab, on_a5):
         defect.name for defect in defects
     }
     assert done.status == 0
-    assert f"Known defects: {len(defects)} in {len(results)} test" in done.output
+    assert f"Known defects: {len(defects)} in {counted(len(results), 'test')}," in done.output
 
 
 def test_without_the_shipped_expectations_they_fail(lab):

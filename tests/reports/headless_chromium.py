@@ -1,6 +1,5 @@
 """Drives headless Chromium over its DevTools pipe, which needs no driver and opens no port."""
 
-import base64
 import contextlib
 import json
 import os
@@ -114,6 +113,3 @@ class Tab:
 
     def back(self):
         self.evaluate("new Promise(done => { addEventListener('popstate', () => setTimeout(done)); history.back() })")
-
-    def screenshot(self, path):
-        path.write_bytes(base64.b64decode(self.call("Page.captureScreenshot")["data"]))

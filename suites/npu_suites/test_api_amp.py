@@ -13,7 +13,7 @@ from torch import Tensor
 from npu_conformance import CPU, CheckFailed, Outcome, Target, features, map_leaves
 from npu_suites.helpers.api import namespace
 from npu_suites.helpers.api.namespace import require_parameter, require_torch_npu
-from npu_suites.helpers.compiled_training.steps import by_name
+from npu_suites.helpers.compiling import by_name
 from npu_suites.helpers.graphs.exact import Numbers, on_host
 from npu_suites.helpers.levels import standard
 

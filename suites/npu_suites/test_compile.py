@@ -12,13 +12,13 @@ from torch import Tensor
 from npu_conformance import Case, Checker, Compare, grad_mode, recording
 from npu_conformance.dtypes import FLOATS
 from npu_suites.helpers.compile_patterns import PATTERNS
+from npu_suites.helpers.compiling import Compile, by_name
 from npu_suites.helpers.levels import full, marker_arguments, names, parametrize_with_dtype, standard, without_grad
 from npu_suites.helpers.training import NETWORKS, check_training, loss_of
 from pytest_npu import npu_settings
 
 pytestmark = pytest.mark.compile
 
-Compile = Callable[..., Any]
 _SMOKE_PATTERNS = {("mul_sub", "float32"), ("mul_sub", "float16"), ("rms_norm_weight_gradient", "bfloat16")}
 
 
@@ -235,7 +235,7 @@ def scatters(x: Tensor, y: Tensor) -> Tensor:
     return x.index_add_(0, torch.arange(x.shape[0], device=x.device) // 3, y) * 2
 
 
-_MUTATIONS = {f.__name__: f for f in (input_in_place, slice_in_place, returns_views, swaps, shifts_itself, scatters)}
+_MUTATIONS = by_name(input_in_place, slice_in_place, returns_views, swaps, shifts_itself, scatters)
 
 
 @pytest.mark.parametrize("mutation", names(_MUTATIONS, smoke={"slice_in_place"}))

@@ -11,7 +11,7 @@ from torch import Tensor
 from npu_conformance import CheckFailed, Outcome, Target
 from npu_suites.helpers.api import namespace
 from npu_suites.helpers.api.namespace import module_of
-from npu_suites.helpers.compiled_training.steps import Compile, by_name
+from npu_suites.helpers.compiling import Compile, by_name
 from npu_suites.helpers.graphs.exact import Numbers, require_equal
 from npu_suites.helpers.levels import standard
 

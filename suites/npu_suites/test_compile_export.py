@@ -14,7 +14,7 @@ from torch.export import Dim, ExportedProgram, passes
 
 from npu_conformance import Case, Checker, Target, call_fresh, features, forget_compiled_code, require_same_values
 from npu_conformance.fused_references import npu_rms_norm
-from npu_suites.helpers.compiled_training.steps import Compile
+from npu_suites.helpers.compiling import Compile
 from npu_suites.helpers.levels import standard
 
 pytestmark = [pytest.mark.compile, standard]

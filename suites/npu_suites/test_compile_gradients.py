@@ -11,8 +11,9 @@ from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_conte
 
 from npu_conformance import Compare, recomputing_activations
 from npu_suites.helpers.compiled_training.functions import InPlace, Reversed, SharedGradient, Surrogate, ThreeOutputs
-from npu_suites.helpers.compiled_training.steps import CheckSteps, Compile, by_name
+from npu_suites.helpers.compiled_training.steps import CheckSteps
 from npu_suites.helpers.compiled_training.steps import check_steps as check_steps
+from npu_suites.helpers.compiling import Compile, by_name
 from npu_suites.helpers.levels import standard
 
 pytestmark = [pytest.mark.compile, standard]

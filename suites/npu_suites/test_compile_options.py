@@ -14,7 +14,6 @@ import torch
 from torch import Tensor
 
 from npu_conformance import CheckFailed, Target, call_fresh, features, map_leaves, require_inductor
-from npu_suites.helpers.compiled_training.steps import Compile
 from npu_suites.helpers.compiled_training.workload import (
     STATIC,
     THEN_DYNAMIC,
@@ -23,6 +22,7 @@ from npu_suites.helpers.compiled_training.workload import (
     results,
     workload,
 )
+from npu_suites.helpers.compiling import Compile
 from npu_suites.helpers.levels import full, standard
 
 pytestmark = [pytest.mark.compile, standard]

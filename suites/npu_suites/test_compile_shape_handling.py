@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from npu_conformance import CheckFailed, Compare, Outcome, Target, features, require_inductor
-from npu_suites.helpers.compiled_training.steps import Compile
+from npu_suites.helpers.compiling import Compile
 from npu_suites.helpers.graphs.exact import Numbers, require_equal
 from npu_suites.helpers.levels import standard
 

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from npu_conformance import Compare
-from npu_suites.helpers.compiled_training.steps import by_name
+from npu_suites.helpers.compiling import by_name
 from npu_suites.helpers.levels import standard
 
 pytestmark = [pytest.mark.compile, standard]

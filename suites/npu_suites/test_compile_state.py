@@ -9,9 +9,10 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from npu_conformance import Compare
-from npu_suites.helpers.compiled_training.steps import CheckSteps, Compile, by_name
+from npu_suites.helpers.compiled_training.steps import CheckSteps
 from npu_suites.helpers.compiled_training.steps import check_steps as check_steps
 from npu_suites.helpers.compiled_training.writers import CUSTOM, PLAIN
+from npu_suites.helpers.compiling import Compile, by_name
 from npu_suites.helpers.levels import standard
 
 pytestmark = [pytest.mark.compile, standard]

@@ -11,8 +11,9 @@ from torch import Tensor, optim
 from torch.utils.checkpoint import checkpoint
 
 from npu_conformance import CheckFailed, Outcome, recomputing_activations
-from npu_suites.helpers.compiled_training.steps import CheckSteps, Compile, by_name
+from npu_suites.helpers.compiled_training.steps import CheckSteps
 from npu_suites.helpers.compiled_training.steps import check_steps as check_steps
+from npu_suites.helpers.compiling import Compile, by_name
 from npu_suites.helpers.levels import full, standard
 
 pytestmark = [pytest.mark.compile, standard]

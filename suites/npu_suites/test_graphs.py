@@ -8,12 +8,12 @@ import torch
 from torch import Tensor
 
 from npu_conformance import Case, Checker, Compare, Target, graph_capture
+from npu_suites.helpers.compiling import Compile
 from npu_suites.helpers.levels import standard
 from npu_suites.helpers.training import check_training, loss_of
 
 pytestmark = pytest.mark.graphs
 
-Compile = Callable[..., Any]
 SHAPE = (64, 64)
 
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from npu_conformance import Target, graph_capture
-from npu_suites.helpers.graphs import Compile
+from npu_suites.helpers.compiling import Compile
 from npu_suites.helpers.graphs.exact import Numbers, require_equal
 from npu_suites.helpers.levels import standard
 

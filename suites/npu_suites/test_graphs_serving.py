@@ -10,7 +10,8 @@ import pytest
 import torch
 
 from npu_conformance import Outcome, Target, forget_compiled_code, graph_capture, require_inductor
-from npu_suites.helpers.graphs import LOOPS, Compile, check_loop
+from npu_suites.helpers.compiling import Compile
+from npu_suites.helpers.graphs import LOOPS, check_loop
 from npu_suites.helpers.graphs.exact import Numbers, on_host, require_equal
 from npu_suites.helpers.graphs.serving import mul_sub
 from npu_suites.helpers.levels import standard

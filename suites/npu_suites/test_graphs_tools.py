@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from npu_conformance import CPU, Target, graph_capture
-from npu_suites.helpers.graphs import Compile
+from npu_suites.helpers.compiling import Compile
 from npu_suites.helpers.graphs.exact import Numbers, on_host, require_equal
 from npu_suites.helpers.levels import standard
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from npu_conformance import Outcome, Target, features, graph_capture, require_inductor
-from npu_suites.helpers.graphs import Compile
+from npu_suites.helpers.compiling import Compile
 from npu_suites.helpers.graphs.attention import FORMS, Attention
 from npu_suites.helpers.graphs.exact import Numbers, on_host, require_equal
 from npu_suites.helpers.levels import full, standard

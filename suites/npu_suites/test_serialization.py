@@ -33,8 +33,8 @@ from npu_conformance.strategies import Dense, Values
 from npu_suites.helpers import properties
 from npu_suites.helpers.levels import standard
 from npu_suites.helpers.properties import UsableValues, private_formats_allowed
-from npu_suites.helpers.serialization_payloads import PAYLOADS, REMADE
-from npu_suites.helpers.serialization_routes import (
+from npu_suites.helpers.serialization.payloads import PAYLOADS, REMADE
+from npu_suites.helpers.serialization.routes import (
     DEEPCOPY,
     LOCATIONS,
     MEDIA,

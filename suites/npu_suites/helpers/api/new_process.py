@@ -21,6 +21,7 @@ from typing import Any
 import pytest
 
 from npu_conformance import CheckFailed, Outcome, Target
+from npu_suites.helpers.forks import run_in_fork
 
 Variables = Mapping[str, str | None]
 Test = Callable[..., None]
@@ -83,16 +84,11 @@ def serve(reply_end: int) -> None:
         folder = Path(line.rstrip("\n"))
         name, arguments = pickle.loads((folder / "request").read_bytes())
         body = inspect.unwrap(pkgutil.resolve_name(name))
-        if not (child := os.fork()):
-            try:
-                os.close(reply_end)
-                _run_in_fork(folder, body, arguments)
-            finally:
-                os._exit(0)
-        os.write(reply_end, b"%d\n" % os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+        os.write(reply_end, b"%d\n" % run_in_fork(_run_body, reply_end, folder, body, arguments))
 
 
-def _run_in_fork(folder: Path, body: Test, arguments: dict[str, Any]) -> None:
+def _run_body(reply_end: int, folder: Path, body: Test, arguments: dict[str, Any]) -> None:
+    os.close(reply_end)
     output = os.open(folder / "output", os.O_WRONLY | os.O_APPEND)
     for stream in (sys.stdout, sys.stderr):
         os.dup2(output, stream.fileno())

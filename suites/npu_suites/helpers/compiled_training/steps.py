@@ -7,17 +7,9 @@ from typing import Any
 import pytest
 
 from npu_conformance import Case, Checker
+from npu_suites.helpers.compiling import Compile, not_compiled
 
-Compile = Callable[..., Any]
 CheckSteps = Callable[..., None]
-
-
-def by_name(*functions: Callable[..., Any]) -> dict[str, Callable[..., Any]]:
-    return {function.__name__: function for function in functions}
-
-
-def not_compiled(function: Callable[..., Any], **arguments: Any) -> Callable[..., Any]:
-    return function
 
 
 @pytest.fixture

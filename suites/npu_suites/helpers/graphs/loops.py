@@ -7,9 +7,9 @@ from typing import Any
 import torch
 
 from npu_conformance import CPU, CheckFailed, Outcome, OutsideLimits, Target, graph_capture, with_root_cause
+from npu_suites.helpers.compiling import Compile, not_compiled
 from npu_suites.helpers.graphs.exact import Numbers, on_host, require_equal
 
-Compile = Callable[..., Any]
 Step = Callable[[int], Any]  # takes the number of the step, and returns what a user would read after it
 
 PERIOD = 3  # every loop repeats its shapes and branches after this many steps
@@ -41,7 +41,7 @@ def check_loop(target: Target, device: torch.device, compile: Compile, loop: Loo
     """Each step is right, while the outputs of the step before are still alive. The last steps capture nothing."""
     __tracebackhide__ = True
     with torch.set_grad_enabled(loop.trains):
-        plain = loop.set_up(lambda function, **options: function, Numbers(CPU))
+        plain = loop.set_up(not_compiled, Numbers(CPU))
         compiled = loop.set_up(compile, Numbers(device))
         for number in range(_STEPS_UNTIL_STEADY + PERIOD):
             expected = plain(number)

@@ -5,8 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from npu_suites.helpers.compiling import Compile
 from npu_suites.helpers.graphs.exact import WIDTH, Numbers
-from npu_suites.helpers.graphs.loops import PERIOD, Compile, Step, loop
+from npu_suites.helpers.graphs.loops import PERIOD, Step, loop
 from npu_suites.helpers.graphs.serving import graph_break
 
 

@@ -10,7 +10,6 @@ import inspect
 import json
 import os
 import signal
-import sys
 import tempfile
 import traceback
 from collections.abc import Iterable
@@ -21,6 +20,7 @@ from typing import Any
 import pytest
 
 from npu_conformance import CheckFailed, Outcome, Target, loading, run_fresh
+from npu_suites.helpers.forks import run_in_fork
 from npu_suites.helpers.patches.answers import Answer, describe
 
 Results = dict[str, dict[str, Any]]  # for each probe, its "answer", its "error", or the "signal" that ended it
@@ -57,7 +57,7 @@ def run_groups(groups: list[list[str]], arguments: list[Any]) -> Results:
     for group in groups:
         while remaining := [name for name in group if name not in results]:
             with tempfile.TemporaryDirectory() as folder:
-                status = _run_in_a_fork(remaining, arguments, Path(folder))
+                status = run_in_fork(_run_each, remaining, arguments, Path(folder))
                 results |= {file.stem: json.loads(file.read_text()) for file in Path(folder).glob("*.json")}
             if unfinished := [name for name in remaining if name not in results]:
                 ending = {"signal": -status} if status < 0 else {"error": [f"SystemExit: status {status}"]}
@@ -65,16 +65,10 @@ def run_groups(groups: list[list[str]], arguments: list[Any]) -> Results:
     return results
 
 
-def _run_in_a_fork(names: list[str], arguments: list[Any], folder: Path) -> int:
-    sys.stdout.flush()
-    if child := os.fork():
-        return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-    try:
-        for name in names:
-            os.chdir(tempfile.mkdtemp(dir=folder))  # a probe may write files
-            (folder / f"{name}.json").write_text(json.dumps(_run(name, arguments)))
-    finally:
-        os._exit(0)
+def _run_each(names: list[str], arguments: list[Any], folder: Path) -> None:
+    for name in names:
+        os.chdir(tempfile.mkdtemp(dir=folder))  # a probe may write files
+        (folder / f"{name}.json").write_text(json.dumps(_run(name, arguments)))
 
 
 def _run(name: str, arguments: list[Any]) -> dict[str, Any]:

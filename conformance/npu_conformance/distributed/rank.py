@@ -7,7 +7,6 @@ import importlib.util
 import multiprocessing
 import os
 import pickle
-import random
 import signal
 import sys
 import time
@@ -19,7 +18,6 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-import numpy
 import torch
 import torch.distributed as dist
 
@@ -28,6 +26,7 @@ from npu_conformance.check.classify import classify
 from npu_conformance.check.compare import compile_monitored, side_of
 from npu_conformance.distributed.messages import Raised, Reply, Request, dumps
 from npu_conformance.errors import CheckFailed, first_line
+from npu_conformance.execute.seeding import seed_everything
 from npu_conformance.targets import Target
 from npu_conformance.targets.health import probe
 from npu_conformance.torch_internals.distributed import open_groups
@@ -114,8 +113,7 @@ def _answer(request: Request, rank: Rank) -> Reply:
     try:
         function, args, kwargs = _load(request)
         target.module.set_device(rank.device)
-        for seed in (random.seed, numpy.random.seed, torch.default_generator.manual_seed, target.seed):
-            seed(request.seed)
+        seed_everything(request.seed, target)
         value = function(rank, *args, **kwargs)
         target.synchronize(rank.device)
         reply.value = _pickled_result(value)

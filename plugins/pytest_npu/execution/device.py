@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from npu_conformance.errors import SetupError
+from npu_conformance.execute.seeding import seed_everything
 from npu_conformance.targets import Target, choose_target, make_target
 from npu_conformance.targets.base import ASCEND_BACKENDS, EAGER_ONLY
 from npu_conformance.targets.torch_build import require_supported_torch
@@ -28,7 +29,7 @@ from pytest_npu.collection.item_info import (
     parameter,
     shipped_path,
 )
-from pytest_npu.execution.seeding import derived_seed, seed_everything, seed_of
+from pytest_npu.execution.seeding import derived_seed, seed_of
 from pytest_npu.execution.timeout import Timer
 from pytest_npu.settings import npu_settings
 

@@ -1,11 +1,9 @@
 """A test's inputs depend on --npu-seed and its id alone: not on order, worker or card."""
 
 import hashlib
-import random
 
 import pytest
 
-from npu_conformance.targets import Target
 from pytest_npu.collection.item_info import canonical_id
 from pytest_npu.settings import npu_settings
 
@@ -17,13 +15,3 @@ def derived_seed(config: pytest.Config, *names: str) -> int:
 
 def seed_of(item: pytest.Item) -> int:
     return derived_seed(item.config, canonical_id(item))
-
-
-def seed_everything(seed: int, target: Target) -> None:
-    import numpy
-    import torch
-
-    random.seed(seed)
-    numpy.random.seed(seed)
-    torch.default_generator.manual_seed(seed)
-    target.seed(seed)

@@ -19,6 +19,7 @@ from npu_reports.records import FALLBACK_KERNELS, Result
 from pytest_npu.collection.item_info import KEEPS_MEMORY, LISTED, USED_DEVICE, info_of
 from pytest_npu.execution.costs import CostMeter
 from pytest_npu.execution.device import EVIDENCE, DeviceContext
+from pytest_npu.execution.gaps import GapLog
 from pytest_npu.execution.other_plugins import retries_of
 from pytest_npu.execution.process_exit import end_if_forked
 from pytest_npu.execution.result_builder import Failure, describe_check, result_of
@@ -26,10 +27,8 @@ from pytest_npu.pytest_internals import forget_last_failure, run_unreported
 
 if TYPE_CHECKING:
     from npu_conformance.check.results import Finding
-    from npu_conformance.targets.base import Gap
 
 _LEAK_REPEATS = 3
-_GAPS_NOTED = 10
 # Any other error of a repeat may only mean that the test cannot run twice, as when it registers an operator.
 _WRONG = (Outcome.WRONG_EAGER, Outcome.WRONG_COMPILED, Outcome.IMPRECISE, Outcome.DEVICE_LOST)
 
@@ -49,8 +48,7 @@ class ItemRunner:
         self.repro: tuple[str, bytes] | None = None  # for the last test: a script and its data
         self._notes: list[str] = []
         self._failures: dict[str, Failure] = {}
-        self._gaps: list[Gap] = []
-        self._fixture_gaps: dict[str, list[Gap]] = {}
+        self._gaps = GapLog(context.target)
         self._costs = CostMeter(context)
 
     @pytest.hookimpl(wrapper=True, trylast=True)
@@ -60,13 +58,8 @@ class ItemRunner:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_fixture_setup(self, fixturedef: pytest.FixtureDef[object]) -> Generator[None, object, object]:
-        """A fixture with a wider scope is set up once, but a gap in it concerns every test that uses it."""
-        self._gaps += self._context.target.take_gaps()
-        try:
+        with self._gaps.in_fixture(fixturedef.argname):
             return (yield)
-        finally:
-            gaps = self._fixture_gaps[fixturedef.argname] = self._context.target.take_gaps()
-            self._gaps += gaps
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(
@@ -136,9 +129,9 @@ class ItemRunner:
 
     def _run_once(self, item: pytest.Item, next_item: _NextItem) -> tuple[Result, _Reports]:
         test, context = info_of(item), self._context
-        self._subtests, self._notes, self._gaps, self._failures, self.repro = [], [], [], {}, None
+        self._subtests, self._notes, self._failures, self.repro = [], [], {}, None
         self._gave_up = False
-        context.target.take_gaps()  # earlier ones are not this test's
+        self._gaps.start_test()
         context.timer.start(test.timeout)
         try:
             reports = run_unreported(item, next_item)
@@ -162,7 +155,8 @@ class ItemRunner:
             forget_last_failure(item)
 
         self._check_health(result)
-        self._skip_if_not_emulated(item, result)
+        if self._gaps.skip_if_met(item, result):
+            self.repro = None
         return result, reports
 
     def _retry(self, item: pytest.Item, next_item: _NextItem, failed: Result) -> None:
@@ -188,18 +182,6 @@ class ItemRunner:
             own_failure = f". The test had failed: {result.message}" if result.outcome.fails_run else ""
             result.message = f"after the test, {next(iter(faults.values()))}{own_failure}"
             result.outcome, result.observed, result.reason, result.xfail = Outcome.DEVICE_LOST, None, "", False
-
-    def _skip_if_not_emulated(self, item: pytest.Item, result: Result) -> None:
-        """A test that met a gap of the emulator never passes. It fails only for what a check found beside the gap."""
-        inherited = [gap for name in getattr(item, "fixturenames", ()) for gap in self._fixture_gaps.get(name, ())]
-        gaps = [*inherited, *self._gaps, *self._context.target.take_gaps()]
-        result.notes += list(dict.fromkeys(f"{gap.reason}: {gap.detail}" for gap in gaps))[:_GAPS_NOTED]
-        unhandled = [gap for gap in gaps if not gap.handled]
-        if unhandled or (gaps and result.outcome is Outcome.PASS):
-            if result.outcome.fails_run:
-                result.notes.append(f"after that, the test ended with {result.outcome}: {result.message}")
-            result.outcome, result.message = Outcome.SKIPPED, (unhandled or gaps)[0].reason
-            result.observed, result.reason, result.details, result.xfail, self.repro = None, "", "", False, None
 
     def _allocated(self) -> int:
         return sum(map(self._context.target.memory_allocated, self._context.devices))

@@ -1,12 +1,15 @@
-"""Finds the runs of calls that a compiler would fuse into generated kernels."""
+"""Finds the runs of calls that a compiler would fuse into generated kernels, and keeps them until they are compiled."""
 
 from __future__ import annotations
 
 import operator
+import tempfile
 import weakref
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -15,13 +18,15 @@ from torch.utils.weak import WeakTensorKeyDictionary
 
 from npu_conformance.calls import references
 from npu_conformance.calls.backward_operators import differentiated
-from npu_conformance.calls.call import Call
+from npu_conformance.calls.call import Call, Layout
 from npu_conformance.calls.stream import Place
 from npu_conformance.execute.inputs import storage_identity
+from npu_conformance.utils.stopwatch import host_work
 from npu_conformance.utils.trees import map_leaves, named_leaves
 
 _MOST_STEPS = 48
 _NAMES_SHOWN = 8
+_SHAPES_OF_A_REGION = 4  # each needs a compile, and `generate` has new shapes at every step
 _LIBRARY_KERNELS = ("mm", "matmul", "linear", "convolution", "attention", "dropout")
 _DEPENDS_ON_VALUES = {torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output}
 
@@ -172,3 +177,42 @@ class RegionFinder:
         name = f"x{len(self._arguments)}"
         self._arguments[name] = value
         return _Value(None, name)
+
+
+@dataclass
+class _Waiting:
+    call: Call  # with empty tensors
+    layouts: dict[str, Layout]
+    places: list[Place]
+    file: Path
+
+    def load(self) -> Call:
+        return self.call.with_tensors(torch.load(self.file, weights_only=True))
+
+
+class WaitingRegions:
+    """The distinct regions of a run. They are compiled after it, and until then their inputs are in files."""
+
+    def __init__(self, every_shape: bool) -> None:
+        self.regions: list[_Waiting] = []
+        self.left_out = 0  # shapes beyond the limit of their region
+        self._every_shape = every_shape
+        self._shapes: dict[str, set[Any]] = defaultdict(set)
+        self._folder = tempfile.TemporaryDirectory(prefix="pytest-npu-regions-")
+
+    @host_work
+    def add(self, call: Call, places: list[Place]) -> None:
+        shapes = self._shapes[call.operator.structure if isinstance(call.operator, Region) else call.name]
+        if call.signature[1:] in shapes:
+            return
+        shapes.add(call.signature[1:])
+        if len(shapes) > _SHAPES_OF_A_REGION and not self._every_shape:
+            self.left_out += 1
+            return
+        on_host, file = call.on_host(), Path(self._folder.name, f"{len(self.regions)}.pt")
+        torch.save(on_host.tensors, file)
+        empty = on_host.with_tensors(dict.fromkeys(on_host.tensors, torch.empty(0)))
+        self.regions.append(_Waiting(empty, call.layouts, places, file))
+
+    def close(self) -> None:
+        self._folder.cleanup()

@@ -2,21 +2,19 @@
 
 import dataclasses
 import math
-import tempfile
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from npu_conformance.calls.call import Call, Layout, Results, host_copies, is_dense
+from npu_conformance.calls.call import Call, Results, host_copies, is_dense
 from npu_conformance.calls.judge import CallJudge, Observed, Verdict
-from npu_conformance.calls.regions import Region, RegionFinder
+from npu_conformance.calls.regions import RegionFinder, WaitingRegions
 from npu_conformance.calls.rerun import run_and_judge, verdict_on_error
 from npu_conformance.calls.stream import CallStream, ModulePaths, Place
 from npu_conformance.cases import Case
@@ -30,7 +28,6 @@ from npu_reports.utils.text import counted
 
 _MOST_FAILURES = 8
 _BITS_OF_A_SIZE_CLASS = 4  # a call is judged again when its results are 16 times larger or smaller
-_SHAPES_OF_A_REGION = 4  # each needs a compile, and `generate` has new shapes at every step
 _COLLECTIVES = ("c10d.", "_c10d_functional.")
 
 
@@ -53,16 +50,6 @@ class CallCounts:
         return [head, *(f"not judged, {counted(count, 'call')}: {why}" for why, count in self.not_judged.items())]
 
 
-@dataclass
-class _Waiting:
-    """A region that is compiled after the run. Until then its inputs are in a file."""
-
-    call: Call
-    layouts: dict[str, Layout]
-    places: list[Place]
-    file: Path
-
-
 class CheckedRun:
     """`watching` is the block in which the program runs, and `compile_regions` follows it. Both add to `findings`."""
 
@@ -75,11 +62,9 @@ class CheckedRun:
         self._failed_operators: set[str] = set()
         self._first_findings: dict[str, Finding] = {}  # of each operator. One that is only imprecise is judged further
         self._has_nonfinite = False
-        self._regions = RegionFinder(self._keep_region) if checker.backend else None
-        self._region_shapes: dict[str, set[Any]] = defaultdict(set)
-        self._waiting: list[_Waiting] = []
+        self._waiting = WaitingRegions(every_shape=every_call)
+        self._regions = RegionFinder(self._waiting.add) if checker.backend else None
         self._raised: tuple[Exception, Observed, Place] | None = None
-        self._folder = tempfile.TemporaryDirectory(prefix="pytest-npu-regions-")
         # A new thread has none of the modes that are active around a call: autocast, inference mode, our own.
         self._thread = ThreadPoolExecutor(1)
 
@@ -89,7 +74,7 @@ class CheckedRun:
 
     def close(self) -> None:
         self._thread.shutdown()
-        self._folder.cleanup()
+        self._waiting.close()
 
     @contextmanager
     def watching(self) -> Iterator[None]:
@@ -109,14 +94,13 @@ class CheckedRun:
             self._record(observed.call, verdict, [place])
 
     def compile_regions(self) -> None:
-        for waiting in self._waiting:
+        for region in self._waiting.regions:
             if len(self._failed_operators) < _MOST_FAILURES:
-                call = waiting.call.with_tensors(torch.load(waiting.file, weights_only=True))
+                call = region.load()
                 self.counts.compiled += 1
-                verdict = run_and_judge(self._checker, self._judge, call, waiting.layouts, is_valid=True)
-                self._record(call, verdict, waiting.places)
-        shapes = sum(map(len, self._region_shapes.values()))
-        if left_out := shapes - len(self._waiting):
+                verdict = run_and_judge(self._checker, self._judge, call, region.layouts, is_valid=True)
+                self._record(call, verdict, region.places)
+        if left_out := self._waiting.left_out:
             self._checker.evidence.note(f"{counted(left_out, 'further shape')} of regions were not compiled")
 
     def _handle(self, call: Call, run: Callable[[], Any]) -> Any:
@@ -214,19 +198,6 @@ class CheckedRun:
                     first.outcome = finding.outcome
                 elif first.outcome is Outcome.IMPRECISE:
                     self._first_findings[call.name] = finding
-
-    @host_work
-    def _keep_region(self, call: Call, places: list[Place]) -> None:
-        kind = call.operator.structure if isinstance(call.operator, Region) else call.name
-        shapes = self._region_shapes[kind]
-        if call.signature[1:] in shapes:
-            return
-        shapes.add(call.signature[1:])
-        if len(shapes) <= _SHAPES_OF_A_REGION or self._every_call:
-            on_host, file = call.on_host(), Path(self._folder.name, f"{len(self._waiting)}.pt")
-            torch.save(on_host.tensors, file)
-            empty = on_host.with_tensors(dict.fromkeys(on_host.tensors, torch.empty(0)))
-            self._waiting.append(_Waiting(empty, call.layouts, places, file))
 
 
 def _size_class(result: Tensor) -> int | str | None:

@@ -12,7 +12,7 @@ from npu_conformance.execute.inputs import CPU, WIDER
 from npu_conformance.torch_internals.custom_operators import CustomCall, is_custom
 from npu_conformance.torch_internals.eager import CpuKernelMode, mkldnn_disabled, without_compiling
 from npu_conformance.utils.state import holds_tensors
-from npu_conformance.utils.trees import map_leaves
+from npu_conformance.utils.trees import cloned, map_leaves
 from npu_reports.outcomes import Outcome
 
 _NARROWING_METHODS = {
@@ -53,7 +53,7 @@ class _OnCpu(TorchFunctionMode):
             func = _NARROWING_METHODS.get(func, func)
         args, kwargs = map_leaves(self._argument, (args, kwargs or {}))
         if self._calls is not None and is_custom(func):
-            self._calls.append(CustomCall(func, *map_leaves(_snapshot, (args, kwargs))))
+            self._calls.append(CustomCall(func, *cloned((args, kwargs))))
         if func is torch.lstm:
             # Some CPUs fuse an LSTM and round less often. A device may round at each step, as PyTorch's kernel does.
             with mkldnn_disabled():
@@ -82,10 +82,6 @@ def autocast_dtype(device_type: str) -> torch.dtype | None:
     """The dtype of the autocast block that is open for this type of device, if any."""
     is_on = hasattr(torch, device_type) and torch.is_autocast_enabled(device_type)
     return torch.get_autocast_dtype(device_type) if is_on else None
-
-
-def _snapshot(value: Any) -> Any:
-    return value.detach().clone().requires_grad_(value.requires_grad) if isinstance(value, torch.Tensor) else value
 
 
 @contextlib.contextmanager

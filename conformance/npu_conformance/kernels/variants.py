@@ -21,7 +21,7 @@ from npu_conformance.execute.outputs import named_outputs
 from npu_conformance.kernels.families import Families
 from npu_conformance.operators.families.common import cpu_result, spread
 from npu_conformance.torch_internals.custom_operators import is_custom, operator_name
-from npu_conformance.utils.trees import map_leaves
+from npu_conformance.utils.trees import cloned, map_leaves
 from npu_reports.outcomes import Outcome
 
 FAMILIES = ("layouts", "sizes", "values", "nonfinite", "gradients", "opcheck")
@@ -142,7 +142,7 @@ def _opcheck(checker: Checker, case: Case) -> Iterator[Finding]:
 
     def keep(call: Call, run: Callable[[], Any]) -> Any:
         if is_custom(call.operator):
-            calls.setdefault(call.operator, call.mapped(_copy_of_argument))
+            calls.setdefault(call.operator, call.mapped(cloned))
         return run()
 
     args, kwargs = place_arguments(case, Placement(checker.device))
@@ -158,7 +158,3 @@ def _opcheck(checker: Checker, case: Case) -> Iterator[Finding]:
             elif isinstance(error, Exception):
                 summary = f"{operator_name(operator)} fails {test} of opcheck: {first_line(error)}"
                 yield Finding(case, Outcome.FAIL, summary, describe_inputs(case), error)
-
-
-def _copy_of_argument(leaf: Any) -> Any:
-    return leaf.detach().clone().requires_grad_(leaf.requires_grad) if isinstance(leaf, torch.Tensor) else leaf

@@ -31,17 +31,21 @@ class EagerDispatchMode(TorchDispatchMode):
 
     def __init__(self) -> None:
         super().__init__()
-        self._stances: list[contextlib.ExitStack] = []  # a handler may enter its mode again
+        self._stance = contextlib.ExitStack()
+        self._depth = 0  # a handler may enter its mode again
 
     def __enter__(self) -> Self:
-        self._stances.append(contextlib.ExitStack())
-        self._stances[-1].enter_context(without_compiling())
+        if not self._depth:
+            self._stance.enter_context(without_compiling())
+        self._depth += 1
         super().__enter__()
         return self
 
     def __exit__(self, *error: Any) -> None:
-        with self._stances.pop():
-            super().__exit__(*error)
+        super().__exit__(*error)
+        self._depth -= 1
+        if not self._depth:
+            self._stance.close()
 
     def __torch_dispatch__(
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None

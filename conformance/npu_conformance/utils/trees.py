@@ -61,3 +61,12 @@ def map_leaves(change: Callable[[Any], Any], tree: Any) -> Any:
             object.__setattr__(changed, field, map_leaves(change, item))
         return changed
     return change(tree)
+
+
+def cloned(tree: Any) -> Any:
+    """With a copy of each tensor, which has no history and requires its gradient if the original does."""
+
+    def clone(leaf: Any) -> Any:
+        return leaf.detach().clone().requires_grad_(leaf.requires_grad) if isinstance(leaf, torch.Tensor) else leaf
+
+    return map_leaves(clone, tree)

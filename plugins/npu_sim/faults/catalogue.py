@@ -8,14 +8,7 @@ from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any
 
-from npu_sim.faults import (
-    call_bugs,
-    collective_bugs,
-    compile_runtime,  # noqa: F401  (adds to runtime.FAULTS)
-    effects,
-    kernel_bugs,
-    runtime,
-)
+from npu_sim.faults import call_bugs, collective_bugs, compile_runtime, effects, kernel_bugs, runtime
 from npu_sim.faults.effects import in_place, replacing
 
 
@@ -73,7 +66,7 @@ _FAULTS = (
     Fault("compile-error", "every Inductor compile for the npu raises", _COMPILER, effects.fail_to_compile),
     Fault("no-kernels", "right values, but compiled code only calls eager kernels", _COMPILER, effects.fall_back),
     Fault("dead-card", "physical card N is poisoned from the start, in every process", _CARD, effects.kill_card),
-    *(Fault(name, description, _RUNTIME, plant) for name, description, plant in runtime.FAULTS),
+    *(Fault(name, text, _RUNTIME, plant) for name, text, plant in (*runtime.FAULTS, *compile_runtime.FAULTS)),
     *(Fault(name, text, _COLLECTIVE, bug, call) for name, text, bug, call in collective_bugs.BUGS),
 )
 

@@ -9,7 +9,10 @@ from collections.abc import Callable
 from typing import Any
 
 from npu_sim.faults.effects import tensors_in
-from npu_sim.faults.runtime import Fire, Real, fault
+from npu_sim.faults.replacements import Fire, Real, Row, add_fault
+
+FAULTS: list[Row] = []
+fault = functools.partial(add_fault, FAULTS)
 
 Launch = Callable[[list[Any]], Any]  # takes a graph's inputs, and empties the list
 

@@ -1,7 +1,7 @@
 """Faults around eager operators: a Python kernel stands in front of each overload's real one."""
 
+import contextlib
 import difflib
-import warnings
 from typing import Any
 
 import torch
@@ -11,8 +11,7 @@ from torch._ops import OpOverload
 from npu_sim.errors import SimulatorError
 from npu_sim.faults.effects import tensors_in
 from npu_sim.faults.firing import Planted, run_through
-
-_DEVICE_KEY = torch._C.DispatchKeySet(torch._C.DispatchKey.PrivateUse1)
+from npu_sim.faults.replacements import Real, instead_of_kernel
 
 
 def check_exists(text: str, operator: str) -> None:
@@ -57,16 +56,13 @@ class _Interceptor:
     def __init__(self, overload: OpOverload) -> None:
         self.faults: list[Planted] = []
         self._schema = overload._schema
-        self._real: Any = torch.library.get_kernel(overload, "PrivateUse1")
-        self._library = torch.library.Library("aten", "IMPL")
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
-            self._library.impl(overload, self._call, "PrivateUse1", allow_override=True)
+        self._undo = contextlib.ExitStack()
+        self._undo.enter_context(instead_of_kernel(overload, self._call))
 
     def close(self) -> None:
-        self._library._destroy()
+        self._undo.close()
 
-    def _call(self, *args: Any, **kwargs: Any) -> Any:
+    def _call(self, real: Real, /, *args: Any, **kwargs: Any) -> Any:
         tensors = tensors_in((args, kwargs))
         given = dict(zip((parameter.name for parameter in self._schema.arguments), args, strict=False)) | kwargs
         written = [given.get(p.name) for p in self._schema.arguments if p.alias_info and p.alias_info.is_write]
@@ -78,7 +74,7 @@ class _Interceptor:
                 _as_tensor(arg, tensors) if isinstance(parameter.type, torch.TensorType) else arg
                 for arg, parameter in zip(args, self._schema.arguments, strict=False)
             ]
-            return self._real.call_boxed(_DEVICE_KEY, *restored, **kwargs)
+            return real(*restored, **kwargs)
 
         if TracingContext.try_get() is not None:  # a wrong constant, folded now, would stay in Inductor's cache
             return run()

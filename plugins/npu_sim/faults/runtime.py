@@ -1,7 +1,6 @@
 """Faults outside any single operator: in copies, checkpoints, memory statistics and the device's state.
 
-Each is a function of `fire` that returns a context, inside which the fault is in place. The catalogue is read by
-processes that must not import torch, so this file imports it inside functions only.
+The catalogue is read by processes that must not import torch, so this file imports it inside functions only.
 """
 
 from __future__ import annotations
@@ -9,75 +8,21 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
-import pkgutil
-import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from npu_sim.faults.effects import tensors_in
-from npu_sim.import_hook import after_import
+from npu_sim.faults.replacements import Fire, Real, Row, add_fault, instead_of_attribute, instead_of_kernel
 
 if TYPE_CHECKING:
     import torch
     from torch import Tensor
 
-Fire = Callable[[], None]
-Real = Callable[..., Any]
-Plant = Callable[[Fire], contextlib.AbstractContextManager[None]]
-Replacement = Callable[..., Any]  # is given `fire`, what it replaces, and then the caller's arguments
+FAULTS: list[Row] = []
+fault = functools.partial(add_fault, FAULTS)
 
-FAULTS: list[tuple[str, str, Plant]] = []
 _INT32_MAX = 2**31 - 1
 _MAX_BLOCKS = 65_535
-
-
-def fault(name: str, description: str, replaces: str) -> Callable[[Replacement], Replacement]:
-    """`replaces` is an ATen overload such as `aten::copy_`, or a Python attribute such as `torch.load`."""
-    site = _instead_of_kernel if replaces.startswith("aten::") else _instead_of_attribute
-
-    def register(replacement: Replacement) -> Replacement:
-        FAULTS.append((name, description, lambda fire: site(replaces, functools.partial(replacement, fire))))
-        return replacement
-
-    return register
-
-
-@contextlib.contextmanager
-def _instead_of_attribute(path: str, replacement: Replacement) -> Iterator[None]:
-    """A path with a colon waits for the module before it, so that planting a fault does not load the compiler."""
-    from unittest import mock
-
-    owner_path, _, name = path.rpartition(".")
-    ended = False
-
-    def patch() -> None:
-        if not ended:
-            owner = pkgutil.resolve_name(owner_path)
-            real = getattr(owner, name)
-            patches.enter_context(mock.patch.object(owner, name, lambda *args, **kw: replacement(real, *args, **kw)))
-
-    with contextlib.ExitStack() as patches:
-        after_import(path.partition(":")[0] if ":" in path else "torch", patch)
-        try:
-            yield
-        finally:
-            ended = True
-
-
-@contextlib.contextmanager
-def _instead_of_kernel(overload: str, replacement: Replacement) -> Iterator[None]:
-    import torch
-
-    kernel: Any = torch.library.get_kernel(overload, "PrivateUse1")
-    real = functools.partial(kernel.call_boxed, torch._C.DispatchKeySet(torch._C.DispatchKey.PrivateUse1))
-    library = torch.library.Library("aten", "IMPL")
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
-        library.impl(overload, functools.partial(replacement, real), "PrivateUse1", allow_override=True)
-    try:
-        yield
-    finally:
-        library._destroy()
 
 
 def _on_card(tree: Any) -> list[Tensor]:
@@ -257,7 +202,7 @@ def _double_free(fire: Fire) -> Iterator[None]:
         releases[:] = [count + 1 for count in releases]
         real()
 
-    with _instead_of_kernel("aten::mm", multiply), _instead_of_attribute("torch.npu.empty_cache", empty_cache):
+    with instead_of_kernel("aten::mm", multiply), instead_of_attribute("torch.npu.empty_cache", empty_cache):
         yield
 
 

@@ -7,6 +7,7 @@ from stand_in.mutations import mutated
 from npu_emulator.setup.wheels import Torch, find_package
 
 _PASSES = "_inductor/ascendc/passes/inductor_custom_passes.py"
+_DYNAMO = "utils/_dynamo.py"
 # A defect, the test that it fails, and that test's outcome and words.
 CAUGHT = [
     (
@@ -38,6 +39,27 @@ CAUGHT = [
         Mutation("npu/_graph_tree.py", "fn_cache[int_key] = fn", "pass"),
         "graphs_serving::test_reduce_overhead[one_layer-ascendc]",
         ("fail", "step 12"),
+    ),
+    (
+        Mutation(_DYNAMO, "(self.current_stream.as_proxy(),)", "(self.get_stream().as_proxy(),)"),
+        "compile_device::test_block_on_another_stream[waits_for_streams-ascendc]",
+        ("fail", "== callers"),
+    ),
+    (
+        Mutation(_DYNAMO, 'arg = "npu" if func is', 'arg = "cpu" if func is'),
+        "compile_device::test_the_autocast_block_of_the_device[bfloat16-ascendc]",
+        ("wrong-compiled", "dtype"),
+    ),
+    # Last, because shape handling patches Dynamo permanently.
+    (
+        Mutation(_DYNAMO, 'value = config.get("value", 0.0)', "value = 0.0"),
+        "compile_shape_handling::test_each_form_of_rule[ascendc]",
+        ("wrong-compiled", "compiled output"),
+    ),
+    (
+        Mutation(_DYNAMO, "else src_fn(*arg, **kwargs)", "else unified_copy(src_fn(*arg, **kwargs))"),
+        "compile_shape_handling::test_gradients[padded-ascendc]",
+        ("wrong-compiled", "the gradient is wrong"),
     ),
 ]
 

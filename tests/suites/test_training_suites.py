@@ -12,6 +12,8 @@ CATCHES = [
     Catch("wrong-compiled:sigmoid", "compile_gradients::test_backward_passes[retained_graph-ascendc]", WRONG),
     Catch("dynamic-launch", "compile_sizes::test_shape_computed_from_sizes[steps-ascendc]", "error-compiled"),
     Catch("wrong-compiled:relu", "compile_options::test_inductor_option[no_reuse-ascendc]", WRONG, "a product"),
+    Catch("wrong-compiled:mul", "compile_device::test_question_about_the_device[device_count-ascendc]", "fail", "=="),
+    Catch("wrong-compiled:sum", "compile_device::test_tensors_of_a_card_that_is_not_current[ascendc]", WRONG),
     Catch("wrong-eager:sub", "compile_export::test_exported_program[stateful-saved]", "wrong-eager"),
     Catch("rng-state-rewinds", "api_random::test_fork_rng_restores_the_card", "fail"),
     Catch("seed-ignored", "api_random::test_torchs_own_seeding_reaches_every_card", "fail"),

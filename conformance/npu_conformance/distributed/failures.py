@@ -2,11 +2,11 @@
 
 import os
 import re
-import signal
 from dataclasses import dataclass
 
 from npu_conformance.distributed.messages import Raised, Reply
 from npu_conformance.errors import CheckFailed
+from npu_conformance.utils.child_process import how_it_ended
 from npu_reports.outcomes import Outcome
 
 _OUTPUT_SHOWN = 2000
@@ -69,10 +69,7 @@ def _what_happened(state: RankState) -> str:
     if state.status is None:
         frame = _FRAME.search(_stack(state))
         return f"was in {frame[3]} ({os.path.basename(frame[1])}:{frame[2]})" if frame else "was still running"
-    if state.status >= 0:
-        return f"exited with status {state.status}"
-    name = next((known.name for known in signal.Signals if known == -state.status), f"signal {-state.status}")
-    return f"was killed by {name}"
+    return how_it_ended(state.status)
 
 
 def _stack(state: RankState) -> str:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -17,6 +18,13 @@ def answer(value, _path=_sys.argv[1]):
     with open(_path, "w") as file:
         _json.dump([value], file)
 """
+
+
+def how_it_ended(status: int) -> str:
+    """`status` is negative for a signal."""
+    if status >= 0:
+        return f"exited with status {status}"
+    return "was killed by " + next((known.name for known in signal.Signals if known == -status), f"signal {-status}")
 
 
 def run_python(

@@ -12,6 +12,7 @@ from typing import Any
 
 import psutil
 
+from npu_conformance.utils.child_process import how_it_ended
 from pytest_npu.machines.fork_server import ForkServer
 from pytest_npu.machines.machine import Machine
 
@@ -43,12 +44,10 @@ class ExitInfo:
     def cause(self) -> str:
         if self.error:
             return f"failed with {self.error.strip().splitlines()[-1]}"
-        if self.status is None or self.status >= 0:
-            return f"exited with status {self.status}"
-        if self.status == -signal.SIGKILL:
-            return "was killed by SIGKILL (by the kernel, if the host ran out of memory)"
-        name = next((known.name for known in signal.Signals if known == -self.status), f"signal {-self.status}")
-        return f"was killed by {name}"
+        if self.status is None:
+            return "did not exit, even when it was killed"
+        hint = " (by the kernel, if the host ran out of memory)" if self.status == -signal.SIGKILL else ""
+        return how_it_ended(self.status) + hint
 
     @property
     def details(self) -> str:

@@ -46,12 +46,10 @@ SUBJECTS = {
     "missed-overflow": ["ops_optimizers::test_grad_scaler*"],
     "repeated-index masked-row": ["ops_model_inputs::*[index_add-*]", "ops_model_inputs::*masked_rows-*]"],
     "random-long-row random-repeats random-tail random-scale random-zero-tile": ["ops_random::test_eager[*-float32]"],
-    "compile-error no-kernels": ["ops::test_compiled[tanh-float32-*]"],
-    "dead-card": ["ops::test_eager[tanh-float32]"],
-    "crash hang hang-gil leak poison poison-silent": ["ops::test_eager[tanh-float32]"],
-    "crash-compiled": ["ops::test_compiled[tanh-float32-*]"],
+    "compile-error no-kernels crash-compiled": ["ops::[tanh- and ascendc"],
+    "dead-card crash hang hang-gil leak poison poison-silent": ["ops::[tanh-"],
 }
-# These harm or outlast a process, or need a new one, so each gets a run of its own.
+# These harm or outlast a process, or need a new one, so each gets a run of its own. Their subject is given to -k.
 ALONE = "crash hang hang-gil leak poison poison-silent crash-compiled compile-error no-kernels dead-card double-free"
 ALONE += "".join(f" {name}" for name, fault in CATALOGUE.items() if fault.site is Site.COLLECTIVE)
 NOT_A_DEFECT = ("cpu-fallback",)  # reported as a note on a passing test
@@ -97,11 +95,11 @@ def together(faults, level, options):
 
 def alone(fault, level):
     file, _, name = tests_of(fault)[0].partition("::")
-    options = ["-k", name.removesuffix("*]")] if name != "*" else []
+    options = ["-k", name] if name != "*" else []
     options += ["--npu-timeout=10"] * fault.startswith(("hang", "hung"))
     with tempfile.TemporaryDirectory() as folder:
         planted = f"--npu-sim-fault={fault}{':0' * (CATALOGUE[fault].site is Site.CARD)}"
-        run = pytest(folder, level, planted, *options, "--pyargs", f"npu_suites.test_{file}")
+        run = pytest(folder, level, planted, "-x", *options, "--pyargs", f"npu_suites.test_{file}")
     failed = [each for each in run.results.values() if each.outcome.fails_run and each.outcome.value != "not-run"]
     if any("retired" in problem for problem in run.problems):
         return {fault: ("", "card retired")}

@@ -9,7 +9,6 @@ Last, it prints which graph passes changed a graph.
 import argparse
 import fnmatch
 import json
-import os
 import subprocess
 import sys
 from collections import Counter
@@ -18,6 +17,7 @@ from pathlib import Path
 import coverage
 import tomllib
 from graph_passes import print_passes
+from running import usual_environment
 
 HERE = Path(__file__).parent
 PARTS = ("npu/", "utils/", "_inductor/ascendc/")
@@ -37,7 +37,6 @@ def measure(folder, arguments):
         "COVERAGE_PROCESS_START": str(folder / "coveragerc"),
         # A cached graph is neither rewritten nor lowered again.
         "TORCHINDUCTOR_CACHE_DIR": str(folder / "inductor"),
-        "PYTHONPATH": str(HERE),
     }
     command = [
         sys.executable,
@@ -47,7 +46,7 @@ def measure(folder, arguments):
         "--npu-target=emulator",
         f"--npu-report={folder}/report",
     ]
-    subprocess.run([*command, *arguments], cwd=HERE.parent, env={**os.environ, **variables})
+    subprocess.run([*command, *arguments], cwd=HERE.parent, env=usual_environment(**variables))
 
 
 def combined(folder):

@@ -9,9 +9,9 @@ from pytest_npu.scheduling.budget import Budget
 from pytest_npu.scheduling.durations import Durations
 
 
-def item(function, operator=None, dtype=None, backend=None, weight=1, suite=None):
-    name = f"f.py::{function}[{'-'.join(filter(None, (operator, dtype, backend)))}]"
-    return ItemInfo(name, name, name, backend, 1, False, 10, None, suite, operator, dtype, False, weight)
+def item(function, operator=None, dtype=None, backend=None, weight=1, file="f"):
+    name = f"{file}.py::{function}[{'-'.join(filter(None, (operator, dtype, backend)))}]"
+    return ItemInfo(name, name, name, backend, 1, False, 10, None, None, operator, dtype, False, weight)
 
 
 def chosen(tests, seconds, earlier=(), slowness=lambda test: 1):
@@ -51,13 +51,13 @@ def test_a_test_that_cannot_end_in_time_is_not_started():
 def test_eager_mode_and_the_backend_share_the_time_however_slow_a_compile_is(factor):
     tests = [item(f"f{n % 10}", f"op{n // 10}", "f32", backend) for n in range(5000) for backend in (None, "ascendc")]
     started = chosen(tests, 600, slowness=lambda test: factor if test.backend else 1)
-    assert 0.75 < sum(2 * factor for test in started if test.backend) / 600 < 0.87  # 18 times as long: 4.3 to 1
+    assert 0.45 < sum(2 * factor for test in started if test.backend) / 600 < 0.55
 
 
-def test_a_small_suite_gets_time_beside_many_operators():
-    operators = [item("a", f"op{n}", "f32", weight=4, suite="ops") for n in range(1600)]
-    started = chosen([*operators, *(item(f"b{n}", suite="api") for n in range(100))], 20)
-    assert 0.15 < sum(test.suite == "api" for test in started) / len(started) < 0.25
+def test_a_small_file_gets_time_beside_many_operators():
+    operators = [item("a", f"op{n}", "f32", weight=4, file="ops") for n in range(1600)]
+    started = chosen([*operators, *(item(f"b{n}", file="api") for n in range(100))], 20)
+    assert 0.15 < sum(test.id.startswith("api") for test in started) / len(started) < 0.25
 
 
 SOURCE = """
@@ -69,6 +69,21 @@ SOURCE = """
         assert number != 137
 """
 CPU = ("--npu-target=cpu", "--npu-backend=none")
+
+
+def test_the_smoke_level_comes_before_the_rest_of_its_file(lab):
+    lab.write("""
+        import time, pytest
+
+        standard = [pytest.param(number, marks=pytest.mark.npu_level("standard")) for number in range(300)]
+
+        @pytest.mark.parametrize("number", [*standard, "smoke"])
+        def test_waits(number):
+            time.sleep(1)
+    """)
+    done = lab.pytest(*CPU, "--npu-level=standard", "--npu-budget=20s")
+    ran = [name for name, outcome in done.outcomes.items() if outcome == "pass"]
+    assert "test_waits[smoke]" in ran and len(ran) < 21
 
 
 def test_a_partial_run_says_so_everywhere_and_can_be_completed(lab):

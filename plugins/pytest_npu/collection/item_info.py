@@ -93,7 +93,7 @@ def info_of(item: pytest.Item) -> ItemInfo:
             operator=markers.value(item, "npu_operator", str, None),
             dtype=None if dtype is None else dtype_name(dtype),
             unverified=item.get_closest_marker("unverified") is not None,
-            weight=markers.value(item, "npu_weight", _weight, 1.0),
+            weight=markers.value(item, "npu_weight", _weight, 1.0) * _weight_of_level(item),
         )
     return item.stash[_INFO]
 
@@ -115,6 +115,11 @@ def _weight(text: str) -> float:
     if not 0 < float(text) < math.inf:
         raise ValueError(f"expected a number above 0, but got {text!r}")
     return float(text)
+
+
+def _weight_of_level(item: pytest.Item) -> float:
+    """The smoke level holds the tests that their authors found most useful."""
+    return 1 if set(markers.of_every(item, "npu_level", str.lower)) <= {"smoke"} else 0.25
 
 
 def _selector(item: pytest.Item) -> str:

@@ -9,37 +9,37 @@ from collections.abc import Hashable, Iterable, Mapping
 from npu_reports.outcomes import Outcome
 from npu_reports.records import Result
 from pytest_npu.collection.item_info import ItemInfo
-from pytest_npu.scheduling.durations import Durations
+from pytest_npu.scheduling.durations import Durations, split_id
 
 _SMALLEST_BATCH = 0.03  # of the budget. Small, so that wrong estimates cost little
 _SECONDS_AROUND_A_TEST = 0.01
 _SECONDS_TO_START_A_WORKER = 5
 
 _Rank = tuple[float, int, str]
-_Part = tuple[str | None, str | None]  # a suite and a backend
+_Part = tuple[str, str | None]  # a file and a backend
 
 
 def features(test: ItemInfo) -> list[Hashable]:
     """What a test exercises: its function, and its operator or each of its parameters."""
-    function, _, parameters = test.id.removesuffix("]").partition("[")
+    function, parameters = split_id(test.id, test.backend)
     kind = function, test.backend
     if test.operator:
         operator = test.operator, test.backend
         return [kind, (kind, test.dtype), operator, (operator, test.dtype), (operator, kind)]
-    return [kind, *((kind, parameter) for parameter in parameters.split("-") if parameter != test.backend)]
+    return [kind, *((kind, parameter) for parameter in parameters)]
 
 
 def _part(test: ItemInfo) -> _Part:
-    return test.suite, test.backend
+    return test.id.partition("::")[0], test.backend
 
 
 class Budget:
     """Hands out the waiting tests in batches, the most valuable first.
 
-    A test's value is the sum over its features. A feature counts half as much each time that the number of chosen
+    A test's value is the sum over its features. A feature counts a quarter as much each time that the number of chosen
     tests with it has doubled. Tests are chosen by value for each second, after those that failed in the earlier run.
-    Each suite gets its own time for eager mode and for each backend, or the many quick tests of operators would take
-    all of it. That share grows with the square root of the part's length, because a long part repeats itself more.
+    Each file gets its own time for eager mode and for each backend, or the many quick tests of operators would take
+    all of it. That share grows with the square root of its number of tests, because a long part repeats itself more.
 
     Within a batch they keep their order, because neighbours share fixtures and kinds of worker. The times that this
     run has measured correct the estimates for the next batch, because a card may compile ten times slower.
@@ -49,9 +49,7 @@ class Budget:
         self._seconds, self._workers, self._durations = seconds, workers, durations
         self.waiting = {test.id: test for test in tests}
         self._features = {test.id: features(test) for test in self.waiting.values()}
-        self._lengths: defaultdict[_Part, float] = defaultdict(float)
-        for test in self.waiting.values():
-            self._lengths[_part(test)] += self._cost(test)
+        self._sizes = Counter(map(_part, self.waiting.values()))
         self._uses: Counter[Hashable] = Counter()
         self._chosen: list[ItemInfo] = []
         self._first_batch_at = math.inf
@@ -69,7 +67,7 @@ class Budget:
             heapq.heappush(heaps[_part(test)], self._rank(test, costs[test.id]))
         spent = self._spent(results)
         while room > 0 and (parts := [part for part, heap in heaps.items() if heap]):
-            heap = heaps[min(parts, key=lambda part: spent[part] / math.sqrt(self._lengths[part]))]
+            heap = heaps[min(parts, key=lambda part: spent[part] / math.sqrt(self._sizes[part]))]
             test = self.waiting[(stored := heapq.heappop(heap))[-1]]
             if (rank := self._rank(test, costs[test.id])) != stored:  # a value only falls, so most need no update
                 heapq.heappush(heap, rank)
@@ -86,7 +84,7 @@ class Budget:
 
     def _rank(self, test: ItemInfo, cost: float) -> _Rank:
         """Lowest first. The hash spreads equal tests over the alphabet."""
-        value = test.weight * sum(0.5 ** self._uses[each].bit_length() for each in self._features[test.id])
+        value = test.weight * sum(0.25 ** self._uses[each].bit_length() for each in self._features[test.id])
         return -value / cost, zlib.crc32(ascii(test.id).encode()), test.id
 
     def _has_failed(self, test: ItemInfo) -> bool:

@@ -32,11 +32,17 @@ def earlier_results(settings: Settings, workers: int) -> dict[str, Result]:
     return results
 
 
+def split_id(test_id: str, backend: str | None) -> tuple[str, list[str]]:
+    """A test's function, and its parameters without the backend."""
+    function, _, parameters = test_id.removesuffix("]").partition("[")
+    return function, [each for each in parameters.split("-") if each != backend]
+
+
 def estimate_keys(test_id: str, backend: str | None) -> tuple[str, str]:
     """The names of a test and of its function in the file of estimates. They hold for any backend."""
-    function, _, parameters = test_id.removesuffix("]").partition("[")
+    function, parameters = split_id(test_id, backend)
     function += " compiled" if backend else ""
-    return f"{function} {'-'.join(each for each in parameters.split('-') if each != backend)}", function
+    return f"{function} {'-'.join(parameters)}", function
 
 
 class Durations:

@@ -219,6 +219,22 @@ def test_a_write_beside_a_view(verdict):
     assert "the storage around args[0]" in str(verdict.failure)
 
 
+@pytest.mark.parametrize("out", [torch.ones(0), torch.ones(4), torch.ones(8)[:4]], ids=["empty", "fitting", "a view"])
+def test_an_output_may_reserve_more_storage_than_it_fills(verdict, out):
+    def reserving(written):
+        def fill(out):
+            out.resize_(100)[:written] = 2
+            out.resize_(4)
+
+        return fill
+
+    def right(out):
+        out.resize_(4).fill_(2)
+
+    assert verdict(reserving(4), right, out) == "pass"
+    assert verdict(reserving(5), right, out) == ("wrong-eager" if out._is_view() else "pass")
+
+
 def test_gradients(verdict):
     x = torch.randn(16, requires_grad=True)
     assert verdict(lambda x: x * x.detach(), lambda x: x * x, x) == "wrong-eager"

@@ -81,6 +81,7 @@ def run_cases(
     calls = [place_arguments(case, placement) for case in cases]
     before = [argument_state(*call) for call in calls]
     inputs = list(map(tensors_among, before))
+    extents = list(map(_storage_extents, inputs))
     # Taken before the call, because an in-place write gives a tensor a new autograd node.
     edges = [
         {name: torch.autograd.graph.get_gradient_edge(tensor) for name, tensor in named.items() if tensor.requires_grad}
@@ -97,7 +98,7 @@ def run_cases(
     ]
     with without_autocast(placement.device.type):  # training also runs its backward pass outside the block
         recorded = [_record(*parts) for parts in zip(cases, calls, inputs, returned, strict=True)]
-        state = [_state_after(argument_state(*call), old) for call, old in zip(calls, before, strict=True)]
+        state = [_state_after(argument_state(*call), *old) for call, *old in zip(calls, before, extents, strict=True)]
         if any(edges):
             roots = [output if named else None for output, named in zip(returned, edges, strict=True)]
             flat = [edge for named in edges for edge in named.values()]
@@ -127,14 +128,16 @@ def without_autocast(device_type: str) -> Iterator[None]:
         yield
 
 
-def _state_after(after: dict[str, Any], before: dict[str, Any]) -> tuple[dict[ValueKey, torch.Tensor], set[ValueKey]]:
+def _state_after(
+    after: dict[str, Any], before: dict[str, Any], extents: dict[str, int]
+) -> tuple[dict[ValueKey, torch.Tensor], set[ValueKey]]:
     """Every tensor that the arguments hold now, and each number that the call has changed."""
     numbers = {
         ValueKey(ValueKind.INPUT, name): _number_as_tensor(value)
         for name, value in after.items()
         if _is_number(value) and (isinstance(value, np.ndarray) or repr(value) != repr(before.get(name)))
     }
-    return {**input_values(tensors_among(after)), **numbers}, set(numbers)
+    return {**input_values(tensors_among(after), extents), **numbers}, set(numbers)
 
 
 def _is_number(value: Any) -> bool:
@@ -184,12 +187,30 @@ def _record(case: Case, call: Call, inputs: dict[str, torch.Tensor], output: Any
     return outputs
 
 
-def input_values(inputs: dict[str, torch.Tensor]) -> dict[ValueKey, torch.Tensor]:
+def _storage_extents(inputs: dict[str, torch.Tensor]) -> dict[str, int]:
+    """The number of elements in the storage of each tensor that does not fill it."""
+    return {
+        name: extent
+        for name, tensor in inputs.items()
+        if storage_identity(tensor)
+        and (extent := tensor.untyped_storage().nbytes() // tensor.element_size()) > tensor.numel()
+    }
+
+
+def input_values(
+    inputs: dict[str, torch.Tensor], extents: dict[str, int] | None = None
+) -> dict[ValueKey, torch.Tensor]:
+    """Each tensor, and the storage around it.
+
+    After a call, `extents` limits that to the storage that was there before. An operator that resizes its output may
+    reserve more than it fills, and nothing is promised about the rest.
+    """
+    extents = _storage_extents(inputs) if extents is None else extents
     values = {}
     for name, tensor in inputs.items():
         values[ValueKey(ValueKind.INPUT, name)] = _to_cpu(tensor, copy=False)
-        if storage_identity(tensor) and tensor.untyped_storage().nbytes() > tensor.numel() * tensor.element_size():
-            values[ValueKey(ValueKind.STORAGE, name)] = _to_cpu(whole_storage(tensor), copy=False)
+        if name in extents and storage_identity(tensor):
+            values[ValueKey(ValueKind.STORAGE, name)] = _to_cpu(whole_storage(tensor)[: extents[name]], copy=False)
     return values
 
 

@@ -16,16 +16,23 @@ _SMOKE = {("mutation", 1)}
 # other program of its pack.
 _APART = {
     ("mutation", 0): (1, 2, 5, 10, 11),
-    ("integers", 0): (11,),
-    ("integers", 1): (7, 11),
+    ("mutation", 1): (6, 10),
+    ("integers", 0): (6, 11),
+    ("integers", 1): (6, 7, 11),
     ("mixed", 0): (2, 8),
     ("mixed", 1): (4, 5),
-    ("nonfinite", 1): (6, 7),
-    ("calls", 1): (8,),
-    ("axes", 1): (7,),
-    ("views", 0): (1, 9),
+    ("nonfinite", 0): (3, 7, 10),
+    ("nonfinite", 1): (0, 1, 6, 7, 10),
+    ("gradients", 0): (3, 5, 6),
+    ("gradients", 1): (7,),
+    ("calls", 0): (1, 4, 8, 10),
+    ("calls", 1): (5, 8),
+    ("axes", 0): (6, 11),
+    ("axes", 1): (3, 7, 10),
+    ("views", 0): (1, 5, 9, 10, 11),
+    ("views", 1): (0,),
     ("inference", 0): (2, 3),
-    ("inference", 1): (0, 6),
+    ("inference", 1): (0, 5, 6),
 }
 
 
@@ -60,8 +67,14 @@ def test_programs(fuzzer: Fuzzer, theme: str, pack: int) -> None:
     fuzzer.conclude()
 
 
-@standard
-@pytest.mark.parametrize(("theme", "pack", "at"), [(*pack, at) for pack, apart in _APART.items() for at in apart])
+@pytest.mark.parametrize(
+    ("theme", "pack", "at"),
+    [
+        pytest.param(*pack, at, marks=() if pack in _SMOKE else standard)
+        for pack, apart in _APART.items()
+        for at in apart
+    ],
+)
 def test_program(fuzzer: Fuzzer, theme: str, pack: int, at: int) -> None:
     fuzzer.check(fixed_programs(theme, pack, at + 1)[at:])
     fuzzer.conclude()

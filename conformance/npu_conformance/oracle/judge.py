@@ -56,9 +56,7 @@ class Oracle:
     def _for_a_sample(self, actual: Outputs) -> "Oracle":
         """The oracle of a large case judges a sample of each float tensor, which holds its worst elements."""
         cpu_ref = self.cpu_ref
-        keys = [
-            key for key in cpu_ref.result.values if cpu_ref.working_dtype(key) and key not in cpu_ref.unchanged_inputs
-        ]
+        keys = cpu_ref.computed_floats()
         share = sampled_share(sum(cpu_ref.elements[key] for key in keys))
         if share == 1 or cpu_ref.case.tolerance or self._policy[0] != "default":  # these count the elements
             return self

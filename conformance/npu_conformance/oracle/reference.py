@@ -142,6 +142,9 @@ class CpuReference:
     def inputs(self) -> dict[str, torch.Tensor]:
         return named_tensors(self.case.args, self.case.kwargs)
 
+    def computed_floats(self) -> list[ValueKey]:
+        return [key for key in self.result.values if self.working_dtype(key) and key not in self.unchanged_inputs]
+
     @cached_property
     def unchanged_inputs(self) -> set[ValueKey]:
         after = self.result.values
@@ -183,7 +186,7 @@ class CpuReference:
 
     @cached_property
     def probes(self) -> Probes:
-        keys = [key for key in self.result.values if self.working_dtype(key) and key not in self.unchanged_inputs]
+        keys = self.computed_floats()
         cpu, reference = ({key: as_array(self.expected(key)[side]) for key in keys} for side in (0, 1))
         inputs = [value for key, value in self.result.values.items() if key.is_input and value.is_floating_point()]
         largest = max((finite(np.abs(as_array(value))).max(initial=0) for value in inputs), default=0)

@@ -15,6 +15,11 @@ from npu_conformance.utils.stopwatch import host_work
 from npu_conformance.utils.trees import map_leaves, named_leaves
 
 T = TypeVar("T")
+OPERAND_DTYPES = (torch.float32, torch.float16, torch.bfloat16, torch.int64, torch.int32, torch.uint8, torch.bool)
+
+
+def is_list_of_integers(value: Any) -> bool:
+    return isinstance(value, (tuple, list)) and all(type(each) is int for each in value)
 
 
 def with_tensors(case: Case, name: str, change: Callable[[Tensor], Tensor]) -> Case:

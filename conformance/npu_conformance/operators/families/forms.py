@@ -10,10 +10,9 @@ from torch import Tensor
 from npu_conformance.cases import Case
 from npu_conformance.dtypes import dtype_name
 from npu_conformance.operators.families import layouts
-from npu_conformance.operators.families.common import cpu_outputs, drawn_between, subjects, with_tensors
+from npu_conformance.operators.families.common import OPERAND_DTYPES, cpu_outputs, drawn_between, subjects, with_tensors
 
 _STALE = 5  # an output's value before the call. It shows if a kernel adds to it or skips an element
-_OTHER_DTYPES = (torch.float32, torch.float16, torch.bfloat16, torch.int64, torch.int32, torch.uint8, torch.bool)
 
 
 def written_in_place(case: Case, function: Callable[..., Any]) -> Case:
@@ -68,7 +67,7 @@ def with_scalars(case: Case, on_the_left: bool) -> Iterator[Case]:
     yield dataclasses.replace(_with_operands(case, "0-d operand on the CPU", first, on_host), host_tensors=(on_host,))
 
 
-def with_mixed_dtypes(case: Case, dtypes: Sequence[torch.dtype] = _OTHER_DTYPES) -> Iterator[Case]:
+def with_mixed_dtypes(case: Case, dtypes: Sequence[torch.dtype] = OPERAND_DTYPES) -> Iterator[Case]:
     first, second = case.args[:2]
     for dtype in dtypes:
         if dtype != first.dtype:

@@ -10,10 +10,9 @@ from torch import Tensor
 
 from npu_conformance.cases import Case
 from npu_conformance.dtypes import dtype_name
-from npu_conformance.operators.families.common import operands, with_tensors
+from npu_conformance.operators.families.common import OPERAND_DTYPES, operands, with_tensors
 from npu_conformance.utils.trees import map_leaves
 
-_DTYPES = (torch.float32, torch.float16, torch.bfloat16, torch.int64, torch.int32, torch.uint8, torch.bool)
 _MAX_OPERANDS = 5
 # Neighbours are equal as numbers, or in their bytes. A cache of kernels must still tell them apart.
 _ALIKE_NUMBERS = (1, 1.0, True, 1, 0.0, 0, False, 2, 2.0)
@@ -39,7 +38,7 @@ def with_other_dtypes(case: Case, free_values: bool) -> Iterator[Case]:
     """Values that obey a condition, such as a definite matrix, stay floats or stay integers."""
     every = operands(case)
     for position, tensor in enumerate(every[:_MAX_OPERANDS]) if len(every) > 1 else ():
-        for dtype in _DTYPES:
+        for dtype in OPERAND_DTYPES:
             if dtype != tensor.dtype and (free_values or dtype.is_floating_point == tensor.is_floating_point()):
                 yield _replaced(case, f"operand {position} in {dtype_name(dtype)}", tensor, _cast(tensor, dtype))
     # Mixed precision keeps weights and statistics in float32.

@@ -17,7 +17,7 @@ import torch
 from torch import Tensor
 
 from npu_conformance.cases import Case
-from npu_conformance.operators.families.common import subjects, tensors_in
+from npu_conformance.operators.families.common import is_list_of_integers, subjects, tensors_in
 from npu_conformance.torch_internals.schemas import Parameter
 
 Key = int | str  # a position, or a keyword
@@ -157,21 +157,17 @@ def _limits_of(tensor: Tensor) -> tuple[float, ...]:
 
 def _lists_of_axes(rank: int, current: Any) -> Iterator[tuple[int, ...]]:
     yield from ((), (0,), (-1,), (-1, 0), (0, 0), (rank,), tuple(range(rank)), tuple(range(-1, -rank - 1, -1)))
-    if _is_list_of_integers(current):
+    if is_list_of_integers(current):
         yield tuple(axis - rank if axis >= 0 else axis + rank for axis in current)
         yield tuple(reversed(current))
 
 
 def _lists_of_sizes(count: int, current: Any) -> Iterator[Any]:
-    sizes = tuple(current) if _is_list_of_integers(current) else (current if type(current) is int else 1,) * count
+    sizes = tuple(current) if is_list_of_integers(current) else (current if type(current) is int else 1,) * count
     yield from ((size,) * len(sizes) for size in (0, 1, 2, -1))
     yield from ((), (2,), tuple(range(1, len(sizes) + 1)), sizes[::-1], sizes[1:], (1, *sizes), (*sizes, *sizes))
     for size in sizes[-1:]:
         yield from ((*sizes[:-1], last) for last in (size + 1, 0, -1))
-
-
-def _is_list_of_integers(value: Any) -> bool:
-    return isinstance(value, (tuple, list)) and all(type(each) is int for each in value)
 
 
 def in_pairs(

@@ -19,6 +19,7 @@ from npu_conformance.operators.families.common import (
     drawn_between,
     elements,
     is_among,
+    is_list_of_integers,
     subjects,
     with_tensors,
 )
@@ -123,7 +124,7 @@ def _resampled(tensor: Tensor, shape: tuple[int, ...]) -> Tensor:
 
 
 def _renamed(value: Any, old: int, new: int) -> Any:
-    if isinstance(value, (tuple, list)) and all(type(size) is int for size in value):
+    if is_list_of_integers(value):
         return type(value)(new if size == old else size for size in value)
     return value
 

@@ -59,3 +59,19 @@ def test_compile_threads_are_a_bounded_share_of_the_host(large_host, workers, sh
 @pytest.mark.parametrize(("backend", "workers"), [("ascendc", 6), ("none", 24)])
 def test_a_worker_that_compiles_gets_several_cores(large_host, backend, workers):
     assert large_host.describe([], None, [backend]).workers_per_card == workers
+
+
+def test_a_compile_error_in_the_test_itself_names_its_root_cause(lab):
+    lab.write("""
+        import torch
+
+        def test_own_compile(npu_compile, npu_device):
+            def refuse(graph):
+                raise RuntimeError("cannot build the graph") from ValueError("no such instruction")
+
+            with torch._inductor.config.patch(post_grad_custom_post_pass=refuse):
+                npu_compile(torch.tanh)(torch.ones(2, device=npu_device))
+    """)
+    result = lab.pytest("-n0", "--npu-backend=ascendc").results["test_own_compile[ascendc]"]
+    assert result.outcome == "error-compiled"
+    assert "caused by ValueError: no such instruction" in result.message

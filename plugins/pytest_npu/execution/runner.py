@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 import pytest
 
-from npu_conformance.errors import CheckFailed, first_line
+from npu_conformance.errors import CheckFailed, first_line, with_root_cause
 from npu_conformance.utils.byte_sizes import format_size
 from npu_reports.outcomes import Outcome
 from npu_reports.records import FALLBACK_KERNELS, Result
@@ -82,6 +82,8 @@ class ItemRunner:
         outcome = classify(error, side_of(error), target)
         if isinstance(error, CheckFailed):
             message, report.longrepr = error.summary, describe_check(item, error)
+        elif outcome is Outcome.ERROR_COMPILED:
+            message = with_root_cause(error)
         is_assertion = outcome is Outcome.FAIL and isinstance(error, (AssertionError, pytest.fail.Exception))
         failure = Failure(outcome, f"{target.advice(error)} {message}".lstrip(), is_assertion)
         if isinstance(error, ComparisonFailed) and outcome not in item.stash.get(LISTED, ()):

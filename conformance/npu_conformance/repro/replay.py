@@ -131,7 +131,7 @@ def replay(function: Callable[..., Any], data: dict[str, Any], device: str, help
         elif check["of"] == "state":
             got = state[check["at"]]
         elif check["of"] == "storage":
-            got = inputs[check["at"]].new_empty(0).set_(inputs[check["at"]].untyped_storage())
+            got = inputs[check["at"]].new_empty(0).set_(inputs[check["at"]].untyped_storage())[: check["shape"][0]]
         else:
             got = (outputs if check["of"] == "output" else inputs)[check["at"]]
         if problem := wrong_values(got, check):

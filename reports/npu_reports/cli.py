@@ -115,7 +115,7 @@ def _declare_baseline(parser: argparse.ArgumentParser) -> None:
     parser.description = "An existing file keeps its comments and reasons."
     parser.add_argument("run", type=Path, metavar="RUN", help=_RUN)
     parser.add_argument("-o", "--output", required=True, type=Path, metavar="FILE", help="the file for --npu-expect")
-    parser.add_argument("--reason", default="", help="the reason for new entries (default: each failure's message)")
+    parser.add_argument("--reason", default="", help="the reason for new entries (default: their likely cause)")
     parser.add_argument("--per-chip", action="store_true", help="make new entries hold for this run's chip only")
     parser.set_defaults(command=_baseline)
 

@@ -13,7 +13,8 @@ from npu_conformance.dtypes import FLOATS
 Allowed = Callable[[Tensor], Tensor]
 UNWRITTEN = 77  # what a destination holds before the call. No draw can give it
 _INTEGERS = ("int64", "int32", "int8")
-_WEIGHTS = (0.5, 0.0, 2.0, 1.0, 0.0, 0.25)
+# More than 8, or Inductor turns them into comparisons with the loop index, which some chips cannot compile.
+_WEIGHTS = (0.5, 0.0, 2.0, 1.0, 0.0, 0.25, 0.0, 0.0, 0.0)
 
 
 @dataclass(frozen=True)

@@ -52,13 +52,12 @@ def fuzzer(npu_checker: Checker, npu_backend: str, npu_listed: bool) -> Fuzzer:
     return Fuzzer(npu_checker, shrinks=not npu_listed)
 
 
+def _at_its_level(theme: str, pack: int, *program: int) -> object:
+    return pytest.param(theme, pack, *program, marks=() if (theme, pack) in _SMOKE else standard)
+
+
 @pytest.mark.parametrize(
-    ("theme", "pack"),
-    [
-        pytest.param(theme, pack, marks=() if (theme, pack) in _SMOKE else standard)
-        for theme in THEMES
-        for pack in range(_PACKS_PER_THEME)
-    ],
+    ("theme", "pack"), [_at_its_level(theme, pack) for theme in THEMES for pack in range(_PACKS_PER_THEME)]
 )
 def test_programs(fuzzer: Fuzzer, theme: str, pack: int) -> None:
     """The same programs in every run, so that an expectation can list a pack."""
@@ -68,12 +67,7 @@ def test_programs(fuzzer: Fuzzer, theme: str, pack: int) -> None:
 
 
 @pytest.mark.parametrize(
-    ("theme", "pack", "at"),
-    [
-        pytest.param(*pack, at, marks=() if pack in _SMOKE else standard)
-        for pack, apart in _APART.items()
-        for at in apart
-    ],
+    ("theme", "pack", "at"), [_at_its_level(*pack, at) for pack, apart in _APART.items() for at in apart]
 )
 def test_program(fuzzer: Fuzzer, theme: str, pack: int, at: int) -> None:
     fuzzer.check(fixed_programs(theme, pack, at + 1)[at:])

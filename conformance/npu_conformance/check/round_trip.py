@@ -8,7 +8,7 @@ import torch
 
 from npu_conformance.dtypes import dtype_name
 from npu_conformance.errors import CheckFailed
-from npu_conformance.execute.inputs import whole_storage
+from npu_conformance.execute.inputs import element_bytes, whole_storage
 from npu_conformance.execute.outputs import significant_strides
 from npu_conformance.targets.ascend import formats as ascend_formats
 from npu_reports.outcomes import Outcome
@@ -72,7 +72,7 @@ def _tensor_facts(tensor: torch.Tensor) -> dict[str, Any]:
         "requires_grad": tensor.requires_grad,
         "is_leaf": tensor.is_leaf,
     }
-    return facts if tensor.is_meta else {**facts, "bits": bits(read(tensor)).hex()}
+    return facts if tensor.is_meta else {**facts, "bits": element_bytes(read(tensor)).hex()}
 
 
 def read(tensor: torch.Tensor) -> torch.Tensor:
@@ -82,10 +82,6 @@ def read(tensor: torch.Tensor) -> torch.Tensor:
     on_host = whole_storage(tensor).cpu().as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
     on_host = on_host.conj_physical() if tensor.is_conj() else on_host
     return on_host.neg() if tensor.is_neg() else on_host
-
-
-def bits(on_host: torch.Tensor) -> bytes:
-    return on_host.new_empty(on_host.numel()).copy_(on_host.reshape(-1)).view(torch.uint8).numpy().tobytes()
 
 
 def require_same(actual: Snapshot, expected: Snapshot, what: str) -> None:

@@ -16,7 +16,7 @@ import torch
 
 from npu_conformance.cases import Case
 from npu_conformance.execute.cpu_modes import on_cpu
-from npu_conformance.execute.inputs import CPU, Placement, place_arguments
+from npu_conformance.execute.inputs import CPU, Placement, element_bytes, place_arguments
 from npu_conformance.utils.state import devices_and_operators_in, is_object, named_state
 
 KEYWORD = "captured_variables"
@@ -227,10 +227,7 @@ def _changed_by_a_call(case: Case, device_type: str) -> set[str]:
 
 
 def _bits(tensor: torch.Tensor) -> bytes:
-    dense = tensor.detach().cpu().to_dense().resolve_conj().resolve_neg()
-    return hashlib.sha256(
-        dense.new_empty(dense.numel()).copy_(dense.reshape(-1)).view(torch.uint8).numpy().data
-    ).digest()
+    return hashlib.sha256(element_bytes(tensor.detach().cpu().to_dense())).digest()
 
 
 def _runs_on_one_device(case: Case) -> bool:

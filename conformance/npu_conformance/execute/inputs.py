@@ -53,6 +53,11 @@ def whole_storage(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.as_strided((tensor.untyped_storage().nbytes() // tensor.element_size(),), (1,), 0)
 
 
+def element_bytes(on_host: torch.Tensor) -> memoryview:
+    """The elements in row-major order, whatever the strides."""
+    return on_host.new_empty(on_host.numel()).copy_(on_host.reshape(-1)).view(torch.uint8).numpy().data
+
+
 def storage_identity(tensor: torch.Tensor) -> tuple[torch.device, int] | None:
     """Equal for tensors that share storage. None for a tensor with no memory."""
     if tensor.layout != torch.strided or not (address := tensor.untyped_storage().data_ptr()):

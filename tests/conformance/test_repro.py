@@ -168,3 +168,16 @@ def test_a_defect_that_needs_inference_mode(statuses, monkeypatch):
 
     monkeypatch.setitem(SPOILERS, "mode", only_in_that_mode)
     assert statuses("mode", check) == (1, 0)
+
+
+def test_a_storage_that_grows_is_compared_as_far_as_it_reached_before(statuses, monkeypatch):
+    def overruns(inputs, outputs):
+        inputs[0].as_strided((1,), (1,), 5).zero_()
+        return outputs
+
+    def reserves(view):
+        view.untyped_storage().resize_(400)
+        return view + 1
+
+    monkeypatch.setitem(SPOILERS, "overrun", overruns)
+    assert statuses("overrun", lambda checker: Compare(checker)(reserves, torch.ones(8)[:4])) == (1, 0)

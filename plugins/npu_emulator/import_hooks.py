@@ -20,6 +20,7 @@ _HOOKS = {
 }
 _TRITON_HOOKS = {
     "triton": ("triton.compiler", "install"),
+    f"{_INDUCTOR}.codegen.cpp_wrapper_npu": ("triton.compiler", "install_for_cpp_wrapper"),
     f"{_INDUCTOR}.runtime.triton_heuristics": ("triton.tuning", "install_default"),
     f"{_INDUCTOR}.select_algorithm": ("triton.tuning", "install_for_templates"),
     f"{_INDUCTOR}.triton_experimental.npu_triton_heuristics": ("triton.tuning", "install_experimental"),

@@ -83,6 +83,10 @@ def test_store_out_of_bounds(npu_compare, source_edit):
 def test_result_depends_on_the_tiling(npu_compare, source_edit):
     source_edit(lambda source: source.replace("exp(tmp0)", "exp(tmp0) + tl.program_id(0)"))
     npu_compare(lambda x: x.exp() + 4, torch.randn(4096))
+
+@pytest.mark.npu_backends("triton")
+def test_cpp_wrapper(npu_compare):
+    npu_compare.using(options={"cpp_wrapper": True})(lambda x: x.exp() + 5, torch.randn(64))
 """
 SUBTRACT = """
 import torch
@@ -125,6 +129,12 @@ def test_a_silent_fallback_is_reported_and_not_counted_as_the_backends(programs)
     assert (result.outcome, result.kernels, result.properties) == ("pass", 0, {"npu_fallback_kernels": "1"})
     for text in (programs.output, (programs.report / "index.html").read_text()):
         assert "code generator for 1 kernel in 1 test" in text
+
+
+def test_a_wrapper_that_needs_canns_headers_is_skipped(programs):
+    result = programs.results["test_cpp_wrapper[triton]"]
+    assert result.outcome == "skipped"
+    assert "cannot build a C++ wrapper" in result.message
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,8 @@ from triton.backends import Backend, backends
 from triton.backends.compiler import GPUTarget
 from triton.compiler.compiler import make_backend
 
+from npu_emulator import gaps
+
 _LAST_STAGE = "ttir"  # the later ones belong to Ascend's compiler
 
 
@@ -59,6 +61,14 @@ def install(module: ModuleType) -> None:
     # The real function reads every file of Triton, 160 MB, in each process.
     vars(sys.modules["triton.compiler.compiler"]).update(triton_key=lambda: f"emulated-{triton.__version__}")
     _add_names_of_later_releases()
+
+
+def install_for_cpp_wrapper(module: ModuleType) -> None:
+    module.CppWrapperNpu.add_device_include = refuse_cpp_wrapper
+
+
+def refuse_cpp_wrapper(*arguments: Any) -> None:
+    raise gaps.record("build a C++ wrapper under the `triton` backend", "it needs CANN's headers and a kernel's binary")
 
 
 def _compile(source: Any, target: Any = None, options: dict[str, Any] | None = None) -> InterpretedKernel:

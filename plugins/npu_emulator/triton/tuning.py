@@ -18,6 +18,7 @@ from torch import Tensor
 from npu_emulator import streams
 from npu_emulator.host_memory import on_host, plain_cpu_operators
 from npu_emulator.triton.builder import OverBudget, builder, memory_of
+from npu_emulator.triton.compiler import refuse_cpp_wrapper
 
 _TILINGS_COMPARED = 3
 _ACCESSES_ALLOWED = 200  # loads and stores, for each tiling after the coarsest
@@ -53,6 +54,7 @@ def install_default(module: ModuleType) -> None:
         return {_compare(tuner, arguments, candidates): 1.0}
 
     module.NPUCachingAutotuner._benchmark_candidate_entries = timings
+    module.NPUCachingAutotuner.save_npu_kernel = refuse_cpp_wrapper
 
 
 def install_experimental(module: ModuleType) -> None:

@@ -73,6 +73,13 @@ def test_the_tanh_of_cann_is_listed_only_where_it_is_imprecise(precision, emulat
     assert load_expectations([], on_a2, emulated=emulated).judge(test).outcome == reported
 
 
+def test_an_entry_for_an_imprecise_result_names_the_precisions_that_reject_it():
+    """Under a wider one the test passes, and `unexpected-pass` would fail the run."""
+    imprecise = [entry for entry in shipped_entries() if "imprecise" in entry.outcomes]
+    assert imprecise
+    assert [entry.place for entry in imprecise if "precision" not in entry.conditions] == []
+
+
 def test_a_green_run_counts_its_defects_and_the_silent_ones():
     def known(operator, observed, reason):
         return op(operator, "expected", observed=Outcome(observed), reason=reason)

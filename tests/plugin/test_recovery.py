@@ -238,3 +238,19 @@ def test_a_worker_that_keeps_growing_is_replaced(lab):
     assert Counter(run.outcomes.values()) == {"pass": 310}
     logs = sorted(path.read_text().splitlines() for path in lab.path.glob("*.log"))
     assert logs == [[*map(str, numbers), "torn down"] for numbers in (range(300), range(300, 310))]
+
+
+def test_a_worker_may_take_its_time_to_unconfigure(lab):
+    lab.write("def test_one(): pass")
+    conftest = """
+        import pathlib, time
+
+        def pytest_unconfigure(config):
+            if hasattr(config, "workerinput"):
+                time.sleep(6)  # execnet waits for five seconds
+                pathlib.Path("finished").touch()
+    """
+    lab.write(conftest, "conftest.py")
+    done = lab.pytest("--npu-target=sim", "--npu-cards=1")
+    assert done.outcomes == {"test_one": "pass"}
+    assert (lab.path / "finished").exists()

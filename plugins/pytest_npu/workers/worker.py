@@ -152,6 +152,13 @@ class Worker:
             warning_message.message = Warning(f"{category.__name__}: {warning_message.message}")
             warning_message.category = Warning
 
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_unconfigure(self) -> Generator[None]:
+        try:
+            return (yield)
+        finally:
+            self._channel.close()  # the controller now ends this process
+
     def _send(self, message: messages.ToController) -> None:
         self._channel.send(message.encode())
 

@@ -109,7 +109,7 @@ class XdistSession(DSession):
     def pytest_configure_node(self, node: Node) -> None:
         group, _, config = self._starting
         channel = self._channels[node] = node.gateway.newchannel()
-        channel.setcallback(lambda data: self.queue.put(("npu_message", {"node": node, "data": data})))
+        channel.setcallback(lambda data: self.queue.put(("npu_message", {"node": node, "data": data})), endmarker=None)
         node.workerinput["npu"] = channel, config.encode()
         if group.via:
             node.gateway.spec.popen = None  # or xdist would give it this machine's sys.path
@@ -146,7 +146,12 @@ class XdistSession(DSession):
         self._next_tick = time.monotonic() + _TICK_SECONDS
 
     def worker_npu_message(self, node: Node, data: Any) -> None:
-        self._scheduler.on_message(node, msgspec.convert(data, messages.ToController, builtin_types=(bytes,)))
+        if data is not None:
+            self._scheduler.on_message(node, msgspec.convert(data, messages.ToController, builtin_types=(bytes,)))
+        elif node in self._channels and hasattr(node, "workeroutput"):
+            # Not at the end of its session: execnet interrupts a process that is still busy five seconds after this.
+            with contextlib.suppress(*CONNECTION_ERRORS):
+                node.gateway.exit()
 
     def worker_collectionfinish(self, node: Node, *args: Any, **kwargs: Any) -> None:
         super().worker_collectionfinish(node, *args, **kwargs)
@@ -159,9 +164,6 @@ class XdistSession(DSession):
 
     def worker_workerfinished(self, node: Node) -> None:
         self.config.hook.pytest_testnodedown(node=node, error=None)
-        with contextlib.suppress(*CONNECTION_ERRORS):
-            if node in self._channels:
-                node.gateway.exit()
         self._scheduler.on_session_end(node, node.workeroutput)
 
     def worker_errordown(self, node: Node, error: object | None) -> None:

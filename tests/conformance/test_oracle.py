@@ -9,6 +9,7 @@ import torch.nn.functional as F
 
 from npu_conformance.cases import Case, call_module
 from npu_conformance.oracle.reference import CpuReference
+from npu_conformance.oracle.rounding_model import RoundingModel
 
 FLOATS = [torch.float32, torch.float16, torch.bfloat16]
 
@@ -275,6 +276,31 @@ def test_a_sequential_sum_of_equal_terms_is_no_defect_but_an_error_of_3_in_10000
     assert abs(in_sequence(terms) / terms.double().sum() - 1) > 200 * 2**-23
     assert verdict(in_sequence, torch.sum, terms) == "pass"
     assert verdict(lambda x: x.sum() * (1 + 3e-4), torch.sum, terms) == "wrong-eager"
+
+
+def test_a_sum_that_dominates_its_tensor_keeps_its_whole_bound(verdict):
+    def with_total(total):
+        return lambda x: torch.cat([x * 3, total(x).reshape(1)])
+
+    def off_by(ulp):
+        return with_total(lambda x: (x.double().sum() * (1 + ulp * 2**-23)).float())
+
+    terms = torch.full((4096,), 0.1)
+    assert verdict(off_by(400), with_total(torch.sum), terms) == "pass"
+    assert verdict(off_by(700), with_total(torch.sum), terms) == "wrong-eager"
+
+
+@pytest.mark.parametrize("is_causal", [False, True])
+def test_the_steps_of_attention_move_its_gradients_only_by_rounding(is_causal):
+    inputs = [(torch.randn(2, 2, 6, 8, dtype=torch.float64) * 3).requires_grad_() for _ in range(3)]
+
+    def gradients():
+        output = F.scaled_dot_product_attention(*inputs, is_causal=is_causal)
+        return torch.stack(torch.autograd.grad(output.sum(), inputs))
+
+    with RoundingModel(2**-40, seed=0):
+        in_steps = gradients()
+    assert 0 < (in_steps - gradients()).abs().max() < 2**-24
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])

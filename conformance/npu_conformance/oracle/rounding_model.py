@@ -44,12 +44,26 @@ class RoundingModel(CpuKernelMode):
             sizes = [leaf.numel() for _, leaf in named_leaves(result, "") if isinstance(leaf, torch.Tensor)]
             self._max_elements = outer or _MAX_GROWTH * max(largest, _SMALL, *sizes)
             try:
-                with self, contextlib.suppress(Exception):  # it may refuse what the operator takes
-                    if (in_steps := decomposition(*args, **kwargs)) is not NotImplemented:
-                        return in_steps
+                with contextlib.suppress(Exception):  # it may refuse what the operator takes
+                    with self:
+                        in_steps = decomposition(*args, **kwargs)
+                    if in_steps is not NotImplemented:
+                        return self._with_saved_outputs(in_steps, result, largest)
             finally:
                 self._max_elements = outer
         return map_leaves(lambda value: self._perturbed(value, largest), result)
+
+    def _with_saved_outputs(self, in_steps: Any, result: Any, operand_elements: int) -> Any:
+        """The backward kernel reads the saved outputs, and a decomposition may return something else in their place.
+
+        That of attention returns the weights for `logsumexp`.
+        """
+        if not isinstance(result, tuple):
+            return in_steps
+        return tuple(
+            step if np.shape(step) == np.shape(own) else self._perturbed(own, operand_elements)
+            for step, own in zip(in_steps, result, strict=True)
+        )
 
     def _perturbed(self, value: Any, operand_elements: int) -> Any:
         if not _is_wide(value) or not value.numel():

@@ -111,7 +111,8 @@ class Rule:
             return ""
         scale, median = tensor_errors(self.residual(actual), self.reference)
         if scale > self.max_scale_error:
-            return f"the scale of the whole tensor is off by {scale:.2%}, and {self.max_scale_error:.2%} is allowed"
+            found, allowed = 100 * scale, 100 * self.max_scale_error
+            return f"the scale of the whole tensor is off by {found:.3g}%, and {allowed:.3g}% is allowed"
         if median > self.max_median_error:
             return f"the median error is {median:.3g}, and {self.max_median_error:.3g} is allowed"
         return ""

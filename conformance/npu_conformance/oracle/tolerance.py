@@ -11,10 +11,10 @@ from npu_conformance.dtypes import dtype_name
 from npu_conformance.execute.outputs import ValueKey
 from npu_conformance.oracle import ascend_standards as standards
 from npu_conformance.oracle.jumps import Jumps
-from npu_conformance.oracle.probes import as_array
+from npu_conformance.oracle.probes import as_array, root_mean_square
 from npu_conformance.oracle.reference import CpuReference
 from npu_conformance.oracle.rounding_model import ULP_PER_STEP, ulp_of_a_sum
-from npu_conformance.oracle.rule import Rule, finite, mean_share_allowed, tensor_errors
+from npu_conformance.oracle.rule import MANY_ELEMENTS, Rule, finite, mean_share_allowed, tensor_errors
 
 _CPU_ERRORS_ALLOWED = 4
 _CPU_MEDIANS_ALLOWED = 3
@@ -123,7 +123,8 @@ class Tolerance:
 
         # Single elements of a deep network vary so much that their bounds hold zero. The whole tensor varies far less.
         share = mean_share_allowed(int(np.count_nonzero(size)))
-        scale_error, median_error = tensor_errors(share * modelled, size)
+        scale_error = tensor_errors(np.where(_dominates(size), 1, share) * modelled, size)[0]
+        median_error = tensor_errors(share * modelled, size)[1]
         rule.max_scale_error = scale_error + min(_CPU_ERRORS_ALLOWED * noise.scale_error, noise.scale_error + _HALF)
         rule.max_median_error = max(median_error, _CPU_MEDIANS_ALLOWED * noise.median_error)
         rule.precision = self._precision
@@ -197,6 +198,11 @@ def _with_typical_noise(noise: np.ndarray, modelled: np.ndarray, scale: np.ndarr
         return noise
     relative = np.quantile(noise[used] / scale[used], _TYPICAL)
     return np.maximum(noise, np.minimum(np.quantile(noise[used], _TYPICAL), relative * scale))
+
+
+def _dominates(size: np.ndarray) -> np.ndarray:
+    """The elements that weigh so much in the scale error that the others do not average their error away."""
+    return size > root_mean_square(size) * np.sqrt(size.size / MANY_ELEMENTS)
 
 
 def _accumulator(dtype: torch.dtype) -> float:

@@ -14,8 +14,7 @@ from npu_sim.faults.compiled import note_faulty_run as _note_faulty_run  # noqa:
 
 DeviceLike = torch.device | str | int | None
 
-# Aliases, since elapsed_time() refuses a subclass as its argument.
-Stream, Event = torch.Stream, torch.Event
+Event = torch.Event  # an alias, since elapsed_time() refuses a subclass as its argument
 current_stream, set_stream = accelerator.current_stream, accelerator.set_stream
 empty_cache = accelerator.empty_cache
 
@@ -46,6 +45,18 @@ _utils = SimpleNamespace(_get_device_index=_unchecked_index)  # torch.load looks
 class device(accelerator.device_index):
     def __init__(self, device: DeviceLike) -> None:
         super().__init__(None if device == -1 else _unchecked_index(device))
+
+
+class _EveryStream(type):
+    def __instancecheck__(cls, instance: object) -> bool:
+        return isinstance(instance, torch.Stream)  # which is what current_stream() returns
+
+
+class Stream(torch.Stream, metaclass=_EveryStream):
+    def __new__(cls, device: DeviceLike = None, priority: int = 0, **identity: int) -> "Stream":
+        if identity:
+            return super().__new__(cls, **identity)
+        return super().__new__(cls, torch.device("npu", _index(None if device == -1 else device)), priority=priority)
 
 
 def device_count() -> int:

@@ -138,8 +138,7 @@ def test_an_index_means_that_card_and_leaves_the_current_one(
 @standard
 @pytest.mark.parametrize("name", [name for name in QUERIES if name not in UNCHECKED])
 def test_what_is_no_card_is_refused(npu: Any, npu_device: torch.device, name: str) -> None:
-    if getattr(npu, name) is torch.Stream:  # and a missing name must not count as a refusal
-        pytest.skip("this target has the generic class, which takes any device")
+    assert callable(getattr(npu, name))  # a missing name skips here, and must not count as a refusal
     for other in ("cpu", torch.device("cpu"), "meta"):
         with pytest.raises(ValueError, match=str(other)):
             QUERIES[name](npu, other)

@@ -290,6 +290,22 @@ def test_a_sum_that_dominates_its_tensor_keeps_its_whole_bound(verdict):
     assert verdict(off_by(700), with_total(torch.sum), terms) == "wrong-eager"
 
 
+@pytest.mark.parametrize(
+    "resample",
+    [
+        lambda x: F.interpolate(x, scale_factor=1.7, mode="bicubic", align_corners=True),
+        lambda x: F.grid_sample(x, torch.linspace(-0.9, 0.9, 32).view(1, 4, 4, 2).to(x.dtype), align_corners=False),
+    ],
+    ids=["interpolate", "grid_sample"],
+)
+def test_the_steps_of_resampling_read_the_same_pixels_and_allow_only_rounding(verdict, resample):
+    x = torch.randn(1, 3, 4, 4)
+    with RoundingModel(2**-40, seed=0):
+        in_steps = resample(x.double())
+    assert 0 < (in_steps - resample(x.double())).abs().max() < 2**-24
+    assert verdict(lambda x: resample(x) * 1.0001, resample, x) != "pass"
+
+
 @pytest.mark.parametrize("is_causal", [False, True])
 def test_the_steps_of_attention_move_its_gradients_only_by_rounding(is_causal):
     inputs = [(torch.randn(2, 2, 6, 8, dtype=torch.float64) * 3).requires_grad_() for _ in range(3)]

@@ -15,6 +15,9 @@ _MAX_RANDOM_ERROR_ULP = 128  # reached by sums of 16,384 terms
 _MAX_SYSTEMATIC_ERROR_ULP = 512
 _MAX_GROWTH = 16  # of a step's size over its operator's. PyTorch decomposes cumsum into an n by n matrix
 _SMALL = 4096
+_TO_WHOLE_NUMBERS = {"floor", "ceil", "round", "trunc"}
+_KEEP_WHOLE_NUMBERS = {"add", "sub", "clamp", "where"}
+_LARGEST_EXACT_INTEGER = 2**24  # in float32
 
 
 def ulp_of_a_sum(terms: int, repeating: int) -> float:
@@ -39,6 +42,8 @@ class RoundingModel(CpuKernelMode):
         if not (operands and computes_new_values(func)):
             return func(*args, **kwargs)
         result, largest = func(*args, **kwargs), max(operand.numel() for operand in operands)
+        if _computes_an_index(func, operands, result):
+            return result
         if decomposition := decomposition_of(func):
             outer = self._max_elements
             sizes = [leaf.numel() for _, leaf in named_leaves(result, "") if isinstance(leaf, torch.Tensor)]
@@ -72,6 +77,18 @@ class RoundingModel(CpuKernelMode):
         ulp = ULP_PER_STEP + (ulp_of_a_sum(terms, terms) if terms > 1 else 0)
         signs = torch.randint(0, 2, value.shape, generator=self._generator, dtype=torch.float64) * 2 - 1
         return value.clone().mul_(1 + self._ulp_size * ulp * signs)
+
+
+def _computes_an_index(func: Any, operands: list[torch.Tensor], result: Any) -> bool:
+    """Such steps are exact. Resampling casts their results to integers, so a tiny error would select another pixel."""
+    name = func.overloadpacket.__name__
+    if name in _TO_WHOLE_NUMBERS:
+        return _is_whole(result)
+    return name in _KEEP_WHOLE_NUMBERS and all(map(_is_whole, [*operands, result]))
+
+
+def _is_whole(values: torch.Tensor) -> bool:
+    return not values.is_complex() and bool(((values.frac() == 0) & (values.abs() <= _LARGEST_EXACT_INTEGER)).all())
 
 
 def _elements_touched(func: Any, tensors: list[torch.Tensor]) -> int:
